@@ -1,0 +1,1 @@
+"""Predicts how one deployment serves one workload."""

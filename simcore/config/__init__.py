@@ -1,0 +1,1 @@
+"""The one schema of a deployment, and how YAML becomes one."""

@@ -1,0 +1,40 @@
+"""What every section of the schema shares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Backend = Literal["vllm", "sglang", "trtllm"]
+Role = Literal["aggregated", "prefill", "decode"]
+
+Count = Annotated[int, Field(gt=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+
+# AISimulate keys that we do not model, each with the values, besides null, that ask for nothing.
+Unsupported = Mapping[str, tuple[object, ...]]
+
+
+@dataclass(frozen=True)
+class Searchable:
+    """Marks a field that a search may replace with a domain. Write it last in the field's outermost `Annotated`."""
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+    unsupported: ClassVar[Unsupported] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unsupported(cls, raw: Any) -> Any:
+        if not isinstance(raw, Mapping):
+            return raw
+        for key, inert in cls.unsupported.items():
+            if raw.get(key) is not None and raw[key] not in inert:
+                raise ValueError(f"`{key}` is not supported by Sweeper; remove it")
+        return {key: value for key, value in raw.items() if key not in cls.unsupported}

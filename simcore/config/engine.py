@@ -1,0 +1,179 @@
+"""The `engine` section: the pools, and what joins them."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from simcore.config.base import Backend, Count, NonNegative, Positive, Role, Searchable, Section, Unsupported
+from simcore.config.timing import Estimator
+from simcore.config.worker import Worker
+
+Mode = Literal["aggregated", "disaggregated"]
+
+ROLES: dict[Mode, tuple[Role, ...]] = {"aggregated": ("aggregated",), "disaggregated": ("prefill", "decode")}
+BLOCK_SIZES = {"vllm": 64, "sglang": 1, "trtllm": 32}
+MAX_SCHEDULERS = 100_000
+
+
+class KvTransfer(Section):
+    bandwidth_gb_per_second: Positive | None = None
+    """Of the link from a prefill worker, in 1e9 bytes a second. Unset makes transfers free."""
+    bytes_per_token: Count | Literal["auto"] = "auto"
+    """`auto` is one prefill GPU's share, as the GPUs of a worker send side by side."""
+    timing_mode: Literal["destination_missing", "full_prompt"] = "destination_missing"
+    """Send only the blocks that the decode worker lacks, or the whole prompt."""
+    contention: bool = False
+    """Whether transfers from one prefill rank queue for its link."""
+
+
+class Speculation(Section):
+    unsupported: ClassVar[Unsupported] = {
+        "params": ({},),
+        "draft_model_path": (),
+        "draft_config": (),
+        "expected_accepted_tokens": (),
+    }
+
+    kind: Literal["ngram"]
+    """The drafting scheme."""
+    num_speculative_tokens: Annotated[int, Field(ge=1, le=5)]
+    """Drafts verified in each step."""
+    acceptance_rates: list[Annotated[float, Field(ge=0, le=1)]]
+    """For each draft, the chance that it is accepted if those before it were."""
+    seed: Annotated[int, Field(ge=0)] = 42
+    """Seeds the acceptances."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.acceptance_rates) != self.num_speculative_tokens:
+            raise ValueError(f"`acceptance_rates` needs one rate for each of the {self.num_speculative_tokens} drafts")
+        return self
+
+
+class Tokenization(Section):
+    workers: Annotated[int, Field(gt=0, le=1024)] = 1
+    """Tokenizers that arriving requests queue for."""
+    base_ms: NonNegative = 0.0
+    """Time for each request."""
+    per_input_token_us: NonNegative = 0.0
+    """Further time for each prompt token."""
+
+
+class Workers(Section):
+    unsupported: ClassVar[Unsupported] = {"encoder": ()}
+
+    aggregated: Worker | None = None
+    prefill: Worker | None = None
+    decode: Worker | None = None
+
+
+class Engine(Estimator):
+    unsupported: ClassVar[Unsupported] = {**Estimator.unsupported, "afd": ()}
+
+    mode: Annotated[Mode, Searchable()] = "aggregated"
+    """One pool that does everything, or a prefill pool and a decode pool."""
+    backend: Annotated[Backend, Searchable()] = "vllm"
+    """The serving engine."""
+    context_length: Count | Literal["max"] = "max"
+    """The limit on prompt plus output; `max` is the model's. A longer prompt is rejected, a longer output cut."""
+    enable_chunked_prefill: bool | None = None
+    """Whether a prompt may be split over steps. Unset is on."""
+    nextn: Annotated[int, Field(ge=0, le=5)] = 0
+    """Multi-token-prediction drafts in each step."""
+    nextn_accepted: NonNegative | None = None
+    """The mean number of those drafts that is accepted."""
+    speculation: Speculation | None = None
+    tokenization: Tokenization = Field(default_factory=Tokenization)
+    kv_transfer: KvTransfer | None = None
+    workers: Workers
+
+    @property
+    def roles(self) -> dict[Role, Worker]:
+        return {role: getattr(self.workers, role) for role in ROLES[self.mode]}
+
+    @property
+    def gpus(self) -> int:
+        return sum(worker.parallelism.gpus for worker in self.roles.values())
+
+    @property
+    def drafts(self) -> int:
+        return self.speculation.num_speculative_tokens if self.speculation else self.nextn
+
+    def hardware_of(self, role: Role) -> str:
+        return self.roles[role].hardware or self.hardware
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_role_defaults(cls, raw: Any) -> Any:
+        """Writes in the defaults that depend on the backend or the role, so that a valid engine spells out all."""
+        if not isinstance(raw, Mapping):
+            return raw
+        if raw.get("mode") == "afd":
+            raise ValueError("`mode: afd` is not supported by Sweeper; use `aggregated` or `disaggregated`")
+        backend, workers = str(raw.get("backend", "vllm")), _as_written(raw.get("workers"))
+        if backend not in BLOCK_SIZES or not isinstance(workers, Mapping):
+            return raw
+        filled = {}
+        for role, worker in workers.items():
+            worker = _with_default(worker, ("kv_cache", "block_size"), BLOCK_SIZES[backend])
+            fraction = 0.88 if backend == "sglang" else 0.9
+            worker = _with_default(worker, ("kv_cache", "capacity", "memory_fraction"), fraction)
+            if raw.get("forward_model") == "fpm":
+                worker = _with_default(worker, ("timing", "forward_model"), "fpm")
+            filled[role] = _with_default(worker, ("scheduler", "max_sequences"), 1) if role == "prefill" else worker
+        return {**raw, "workers": filled}
+
+    @model_validator(mode="after")
+    def _check_roles(self) -> Self:
+        needed = ROLES[self.mode]
+        if tuple(role for role, worker in self.workers if worker is not None) != needed:
+            roles = " and ".join(f"`{role}`" for role in needed)
+            raise ValueError(f"`mode: {self.mode}` needs `workers` to hold just {roles}; `{{}}` is a valid role")
+        if self.workers.aggregated and self.workers.aggregated.hardware:
+            raise ValueError("`workers.aggregated.hardware` is for prefill and decode only; set `hardware`")
+        if self.mode == "aggregated" and self.kv_transfer:
+            raise ValueError("`kv_transfer` needs `mode: disaggregated`; remove it")
+        for role, worker in self.roles.items():
+            shape = worker.parallelism
+            if self.backend != "sglang" and worker.kv_cache.block_size < 2:
+                raise ValueError(f"`workers.{role}.kv_cache.block_size` must be at least 2 on {self.backend}")
+            if shape.replicas * shape.pipeline * shape.attention_data > MAX_SCHEDULERS:
+                raise ValueError(
+                    f"`workers.{role}.parallelism`: replicas x pipeline x attention_data is over the limit of "
+                    f"{MAX_SCHEDULERS:,}; scale the deployment and its load down together"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _check_speculation(self) -> Self:
+        if self.nextn and self.speculation:
+            raise ValueError("`nextn` and `speculation` exclude each other; remove one")
+        if self.nextn and self.nextn_accepted is None:
+            raise ValueError("`nextn` needs `nextn_accepted`, the mean number of accepted drafts")
+        if (self.nextn_accepted or 0) > self.nextn:
+            raise ValueError(f"`nextn_accepted` cannot exceed `nextn`, which is {self.nextn}")
+        for role, worker in self.roles.items():
+            if self.drafts and worker.timing.forward_model == "fpm":
+                raise ValueError(
+                    f"`{'nextn' if self.nextn else 'speculation'}` is not supported under `fpm`, whose cells were "
+                    f"measured without drafts; remove it, or set `workers.{role}.timing.forward_model: op_level`"
+                )
+        return self
+
+
+def _as_written(section: Any) -> Any:
+    return section.model_dump(exclude_unset=True) if isinstance(section, BaseModel) else section
+
+
+def _with_default(section: Any, path: tuple[str, ...], value: object) -> Any:
+    """A copy with `value` at `path`, unless one is there or that section's `type` is not `default`."""
+    section = _as_written(section)
+    if not isinstance(section, Mapping):
+        return section
+    key, rest = path[0], path[1:]
+    if rest:
+        return {**section, key: _with_default(section.get(key, {}), rest, value)}
+    if section.get(key) is None and section.get("type", "default") == "default":
+        return {**section, key: value}
+    return section

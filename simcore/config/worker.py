@@ -1,0 +1,99 @@
+"""One pool of identical workers: its shape, scheduler and KV cache."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from simcore.config.base import Count, NonNegative, Searchable, Section, Unsupported
+from simcore.config.timing import Timing
+
+Degree = Annotated[int, Field(gt=0, le=1024)]
+
+
+class Parallelism(Section):
+    unsupported: ClassVar[Unsupported] = {"prefill_context": (1,), "decode_context": (1,)}
+
+    replicas: Annotated[int, Field(gt=0, le=10_000), Searchable()] = 1
+    """Independent workers."""
+    tensor: Annotated[Degree, Searchable()] = 1
+    """GPUs that split each attention-DP rank's heads."""
+    pipeline: Annotated[Degree, Searchable()] = 1
+    """Stages that split the layers."""
+    attention_data: Annotated[Degree, Searchable()] = 1
+    """Attention-DP ranks, each with its own queue and KV pool."""
+    moe_tensor: Annotated[Degree, Searchable()] = 1
+    """GPUs that split each expert."""
+    moe_expert: Annotated[Degree, Searchable()] = 1
+    """Groups that split the experts. An MoE model needs tensor x attention_data = moe_tensor x moe_expert."""
+
+    @property
+    def gpus_per_worker(self) -> int:
+        return self.tensor * self.pipeline * self.attention_data
+
+    @property
+    def gpus(self) -> int:
+        return self.replicas * self.gpus_per_worker
+
+
+class Scheduler(Section):
+    max_batched_tokens: Annotated[Count, Searchable()] = 8192
+    """Tokens in one step of one rank. SGLang divides it by `attention_data`."""
+    max_sequences: Annotated[Count, Searchable()] = 256
+    """Requests that one rank runs at once. The prefill role's default is 1."""
+    prefill_schedule_interval: Count = 1
+    """vLLM with attention DP: prompts are admitted on every Nth step."""
+    prefill_decode_interval: Annotated[int, Field(ge=0)] = 0
+    """SGLang: decode steps forced after a prefill step."""
+
+
+class Capacity(Section):
+    type: Literal["default", "fixed"] = "default"
+    """`default` sizes the pool from the GPU's memory; `fixed` takes `blocks` or `bytes`."""
+    blocks: Count | None = None
+    """`fixed` only: blocks in each rank's pool."""
+    bytes: Count | None = None
+    """`fixed` only: bytes of KV on each GPU."""
+    memory_fraction: Annotated[Annotated[float, Field(gt=0, le=1)] | None, Searchable()] = None
+    """`default` only: the engine's memory fraction. The default is 0.9, and 0.88 for SGLang."""
+    cuda_graph_reserved_bytes: Annotated[int, Field(ge=0, le=2**53)] = 0
+    """`default` only: further bytes on each GPU that KV cannot use."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        sizes = (self.blocks is not None) + (self.bytes is not None)
+        if self.type == "default" and sizes:
+            raise ValueError("`blocks` and `bytes` need `type: fixed`; set it, or remove them")
+        if self.type == "fixed" and sizes != 1:
+            raise ValueError("`type: fixed` needs one of `blocks` and `bytes`")
+        if self.type == "fixed" and (self.memory_fraction is not None or self.cuda_graph_reserved_bytes):
+            raise ValueError("`memory_fraction` and `cuda_graph_reserved_bytes` need `type: default`; remove them")
+        return self
+
+
+class KvCache(Section):
+    unsupported: ClassVar[Unsupported] = dict.fromkeys(
+        ("host_offload", "g3_offload", "prefix_match_unit", "state_cache", "kvcr"), ()
+    )
+
+    block_size: Annotated[int, Field(gt=0, le=8192), Searchable()] = 64
+    """Tokens in a block. The default is 64 for vLLM, 1 for SGLang and 32 for TensorRT-LLM."""
+    prefix_caching: bool = True
+    """Whether computed blocks are reused."""
+    bytes_per_token: Count | Literal["auto"] = "auto"
+    """KV bytes of a token on each GPU; `auto` derives them from the model."""
+    capacity: Capacity = Field(default_factory=Capacity)
+
+
+class Worker(Section):
+    unsupported: ClassVar[Unsupported] = {"host_loop": (False,), "frontend": (), "host_profile": (), "vision": (False,)}
+
+    hardware: Annotated[str | None, Searchable()] = None
+    """`prefill` and `decode` only: this pool's GPU, in place of `engine.hardware`."""
+    context_length: Count | None = None
+    """This pool's limit on prompt plus output, in place of `engine.context_length`."""
+    parallelism: Parallelism = Field(default_factory=Parallelism)
+    scheduler: Scheduler = Field(default_factory=Scheduler)
+    kv_cache: KvCache = Field(default_factory=KvCache)
+    timing: Timing = Field(default_factory=Timing)
+    startup_seconds: NonNegative = 0.0
+    """No effect: every worker is up when the replay starts."""

@@ -1,0 +1,55 @@
+"""The one door to the files that a deployment names: traces, model configs, calibrations and tables.
+
+A campaign's workers may share no disk with its driver. The driver records what it reads here, and the workers mount
+that record in place of their own disk.
+"""
+
+import os
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+_mounted: dict[str, bytes] = {}
+_records: list[dict[str, bytes]] = []
+
+
+def read_bytes(path: Path) -> bytes:
+    key = str(path)
+    data = _mounted[key] if key in _mounted else path.read_bytes()
+    for record in _records:
+        record[key] = data
+    return data
+
+
+def is_file(path: Path) -> bool:
+    return str(path) in _mounted or path.is_file()
+
+
+def find(folder: Path, name: str) -> list[Path]:
+    """The files called `name` at any depth under `folder`."""
+    mounted = [path for path in map(Path, _mounted) if path.name == name and path.is_relative_to(folder)]
+    return sorted(mounted or folder.rglob(name))
+
+
+def version(path: Path) -> Hashable:
+    """A cache key that changes with the file's content. Asking for it counts as reading the file."""
+    if str(path) in _mounted:
+        return str(path), hash(_mounted[str(path)])
+    if _records:
+        read_bytes(path)
+    status = path.stat()
+    return os.path.realpath(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextmanager
+def recording() -> Iterator[dict[str, bytes]]:
+    record: dict[str, bytes] = {}
+    _records.append(record)
+    try:
+        yield record
+    finally:
+        _records.pop()
+
+
+def mount(record: Mapping[str, bytes]) -> None:
+    _mounted.update(record)

@@ -1,0 +1,79 @@
+"""What the replay asks of a forward model, and the two models that need no data."""
+
+from typing import Final
+
+UNBOUNDED: Final = 1 << 60
+
+
+class Batch:
+    """Running totals of one attention-DP rank's step. A cost never sees single requests."""
+
+    def __init__(self) -> None:
+        self.chunks = 0
+        self.prefill_tokens = 0
+        self.past_tokens = 0  # KV that the chunks' requests already hold
+        self.chunk_ms = 0.0  # the sum of StepCost.chunk_ms over the chunks
+        self.decodes = 0
+        self.decode_tokens = 0  # more than `decodes` when drafts are verified
+        self.kv_tokens = 0  # context of the decoding requests, the token being fed included
+        # The rest describes all ranks of the worker, this one included.
+        self.group_tokens = 0
+        self.peak_tokens = 0  # of the rank with the most
+        self.group_prefills = False
+
+
+class StepCost:
+    """Prices the steps of one worker role, in milliseconds."""
+
+    def step_ms(self, batch: Batch) -> float:
+        """One rank's whole forward pass, through every pipeline stage. The batch is never empty."""
+        raise NotImplementedError
+
+    def chunk_ms(self, tokens: int, past_tokens: int) -> float:
+        """The part of a step that depends on one prompt chunk's own shape."""
+        return 0.0
+
+    def linear_until(self, batch: Batch) -> int:
+        """Up to which `kv_tokens`, inclusive, `step_ms` of this decode-only batch follows one straight line.
+
+        The replay prices a run of such steps from its two ends. The default allows no run.
+        """
+        return batch.kv_tokens
+
+    def frontend_service_ms(self, prompt_tokens: int) -> float:
+        """Front-end work, such as tokenizing, for which a replica's arriving requests queue one behind another."""
+        return 0.0
+
+    def frontend_ms(self, prompt_tokens: int, step_ms: float) -> float:
+        """Further delay before the scheduler sees a request. `step_ms` is the step under way, 0 when idle."""
+        return 0.0
+
+
+class FixedCost(StepCost):
+    def __init__(self, prefill_ms: float, decode_ms: float) -> None:
+        self.prefill_ms = prefill_ms
+        self.decode_ms = max(decode_ms, 1.0)
+
+    def step_ms(self, batch: Batch) -> float:
+        return (self.prefill_ms if batch.chunks else 0.0) + (self.decode_ms if batch.decodes else 0.0)
+
+    def linear_until(self, batch: Batch) -> int:
+        return UNBOUNDED
+
+
+class PolynomialCost(StepCost):
+    """AISimulate's hardware-free curves, with coefficients inferred from its runs."""
+
+    def __init__(self, capacity_tokens: int) -> None:
+        self.capacity_tokens = capacity_tokens
+
+    def step_ms(self, batch: Batch) -> float:
+        total = 0.0
+        if batch.chunks:
+            tokens = float(batch.prefill_tokens)
+            total += 4.20999e-7 * tokens * tokens + 0.0151834 * tokens + 16.5014
+        if batch.decodes:
+            # Shared prefixes can put the contexts' sum above capacity, where the parabola would turn down.
+            used = min(1.0, batch.kv_tokens / self.capacity_tokens)
+            total += -25.74 * used * used + 54.01 * used + 5.74
+        return total

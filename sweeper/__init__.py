@@ -1,0 +1,1 @@
+"""Runs campaigns of simulated deployments."""
