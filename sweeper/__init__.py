@@ -1,1 +1,3 @@
 """Runs campaigns of simulated deployments."""
+
+__version__ = "0.1.0"
