@@ -1,27 +1,78 @@
 """Where a role's step times come from, and the model's precisions."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from simcore.config.base import NonNegative, Searchable, Section
+from simcore.config.base import Count, NonNegative, Positive, Searchable, Section, Unsupported
 
 ForwardModel = Literal["op_level", "fpm"]
+GemmFormat = Literal["bfloat16", "float16", "fp8", "fp8_static", "fp8_block", "nvfp4", "mxfp4", "int4_wo"]
+MoeFormat = Literal[GemmFormat, "w4a16_mxfp4", "w4a8_mxfp4_mxfp8"]
+KvFormat = Literal["bfloat16", "float16", "fp8"]
+
+ESTIMATION_MODES = {"op_level": "op_level", "fpm_interpolation": "fpm"}
+
+
+class Datasheet(Section):
+    """A GPU that Sweeper does not know. Its predictions are marked uncalibrated."""
+
+    memory_gb: Annotated[float, Field(ge=1, le=10_000)]
+    """Memory that the driver reports, in 1e9 bytes."""
+    memory_gb_per_second: Annotated[float, Field(ge=10, le=1e6)]
+    """Memory bandwidth."""
+    bf16_tflops: Annotated[float, Field(ge=1, le=1e6)]
+    """Tensor-core rate without sparsity, which is half of the figure that datasheets star."""
+    fp8_tflops: Annotated[float, Field(ge=1, le=1e6)] | None = None
+    """Unset: FP8 weights are widened to BF16 for computing."""
+    fp4_tflops: Annotated[float, Field(ge=1, le=1e6)] | None = None
+    """Unset: FP4 weights are widened to BF16 for computing."""
+    link_gb_per_second: Positive = 32.0
+    """From one GPU to the others of its node, one way. The default is PCIe 4.0 x16."""
+    gpus_per_node: Count = 8
+    """GPUs joined by that link."""
+    network_gb_per_second: Positive = 25.0
+    """From one GPU to other nodes, one way."""
 
 
 class Precisions(Section):
     """Overrides of the checkpoint's formats. Under a role's `timing` they win over the engine's."""
 
-    gemm_quant_mode: Annotated[str | None, Searchable()] = None
+    unsupported: ClassVar[Unsupported] = {
+        "database_mode": ("SILICON", "HYBRID"),
+        "fallback_policy": ("deny",),
+        "estimator_config": ({},),
+        "transfer_policy": (),
+    }
+
+    gemm_quant_mode: Annotated[GemmFormat | None, Searchable()] = None
     """Weight format of the dense layers."""
-    moe_quant_mode: Annotated[str | None, Searchable()] = None
+    moe_quant_mode: Annotated[MoeFormat | None, Searchable()] = None
     """Weight format of the routed experts."""
-    kvcache_quant_mode: Annotated[str | None, Searchable()] = None
+    kvcache_quant_mode: Annotated[KvFormat | None, Searchable()] = None
     """Format of the KV cache."""
-    fmha_quant_mode: str | None = None
+    fmha_quant_mode: KvFormat | None = None
     """Format in which attention is computed."""
-    comm_quant_mode: str | None = None
+    comm_quant_mode: Literal["half", "fp8", "int8"] | None = None
     """Format of the collectives."""
+    attention_backend: str | None = None
+    """No effect, and warned about: the engine's default attention kernels are priced."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_estimation_mode(cls, raw: Any) -> Any:
+        """AISimulate's second spelling of `forward_model` is accepted where the two agree."""
+        if not isinstance(raw, Mapping) or "estimation_mode" not in raw:
+            return raw
+        mode = raw["estimation_mode"]
+        if mode not in (None, "auto"):
+            meant = ESTIMATION_MODES.get(str(mode))
+            if meant is None:
+                raise ValueError(f"`estimation_mode: {mode}` is not supported by Sweeper; use `forward_model`")
+            if raw.get("forward_model", "op_level") != meant:
+                raise ValueError(f"`estimation_mode: {mode}` needs `forward_model: {meant}` beside it")
+        return {key: value for key, value in raw.items() if key != "estimation_mode"}
 
 
 class Timing(Precisions):
@@ -33,11 +84,15 @@ class Timing(Precisions):
     """`fixed` only: the cost of a step that computes prompt tokens."""
     decode_ms: NonNegative | None = None
     """`fixed` only: the cost of a step that decodes, at least 1 ms. A mixed step costs both."""
+    fpm_parquet_path: str | None = None
+    """`fpm` only: a whole-forward table to read, in place of the bundled ones."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.forward_model == "fpm" and self.type != "default":
             raise ValueError(f"`forward_model: fpm` needs `type: default`, not `{self.type}`; change one of them")
+        if self.fpm_parquet_path and self.forward_model != "fpm":
+            raise ValueError("`fpm_parquet_path` needs `forward_model: fpm`; set it, or remove the path")
         given = [self.prefill_ms is not None, self.decode_ms is not None]
         if self.type == "fixed" and not all(given):
             raise ValueError("`type: fixed` needs both `prefill_ms` and `decode_ms`")
@@ -49,11 +104,39 @@ class Timing(Precisions):
 class Estimator(Precisions):
     """The keys of `engine` that say what is served on what, and how it is priced."""
 
-    model: str
-    """A bundled model's Hugging Face id."""
+    unsupported: ClassVar[Unsupported] = {
+        **Precisions.unsupported,
+        **dict.fromkeys(("moe_kernel_source", "wideep_num_slots", "fpm_profile"), ()),
+        **dict.fromkeys(("decoder_replay", "enable_shared_layer", "strict_provenance"), (False,)),
+    }
+
+    model: Annotated[str, Field(min_length=1)]
+    """A Hugging Face id, a `config.json`, or a folder that holds one. An id that is not bundled is fetched once."""
     hardware: Annotated[str, Searchable()]
-    """A GPU's id, such as `h200_sxm`."""
+    """A GPU's id, such as `h200_sxm`, or a key of `datasheets`."""
+    datasheets: dict[str, Datasheet] | None = None
+    """Further GPUs, by the id that `hardware` gives them."""
     backend_version: str | None = None
     """The engine version whose measurements are used. Unset takes the newest that has them."""
     forward_model: ForwardModel = "op_level"
     """The forward model of each role that does not name its own."""
+    moe_backend: str | None = None
+    """No effect, and warned about: the engine's default expert kernels are priced."""
+    enable_eplb: bool = False
+    """No effect, and warned about: expert imbalance is that of the measured deployments."""
+    systems_paths: list[str] | None = None
+    """Folders written by `sweeper data import`, searched for FPM cells before the bundled ones."""
+    calibration: str | None = None
+    """A file written by `sweeper calibrate`, which adjusts `op_level` to your own measurements."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_systems_path(cls, raw: Any) -> Any:
+        if not isinstance(raw, Mapping) or "systems_path" not in raw:
+            return raw
+        rest = {key: value for key, value in raw.items() if key != "systems_path"}
+        if raw["systems_path"] is None:
+            return rest
+        if raw.get("systems_paths"):
+            raise ValueError("`systems_path` and `systems_paths` exclude each other; list the folder in the second")
+        return {**rest, "systems_paths": [raw["systems_path"]]}
