@@ -37,4 +37,14 @@ class Section(BaseModel):
         for key, inert in cls.unsupported.items():
             if raw.get(key) is not None and raw[key] not in inert:
                 raise ValueError(f"`{key}` is not supported by Sweeper; remove it")
-        return {key: value for key, value in raw.items() if key not in cls.unsupported}
+        # A null section, as `--set traffic.stop=null` leaves it, is an absent one.
+        return {
+            key: value
+            for key, value in raw.items()
+            if key not in cls.unsupported and (value is not None or not cls._is_optional_section(key))
+        }
+
+    @classmethod
+    def _is_optional_section(cls, key: str) -> bool:
+        field = cls.__pydantic_fields__.get(key)
+        return field is not None and field.default_factory is not None

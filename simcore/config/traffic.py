@@ -1,28 +1,103 @@
 """The `traffic` section: which requests arrive, and when."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from simcore.config.base import Count, Positive, Searchable, Section
+from simcore.config.base import Count, Positive, Searchable, Section, Unsupported
+from simcore.config.source import Seed, SessionSource, Source, SyntheticSource, TraceSource
+from simcore.limits import MAX_REQUESTS
 
+LoadType = Literal[
+    "concurrency", "poisson", "constant_rate", "gamma", "kv_capacity_fraction", "max_sustainable", "trace_timestamps"
+]
+Requests = Annotated[int, Field(gt=0, le=MAX_REQUESTS)]
 
-class Source(Section):
-    type: Literal["synthetic"]
-    input_tokens: Count = 1024
-    output_tokens: Count = 128
+_RATES: dict[str, float | None] = {"requests_per_second": None, "sessions_per_second": None}
+# The keys that each type of load takes, with their defaults.
+LOAD_KEYS: dict[str, dict[str, float | None]] = {
+    "concurrency": {"concurrency": 10},
+    "poisson": {**_RATES, "seed": 42},
+    "constant_rate": _RATES,
+    "gamma": {**_RATES, "seed": 42, "burstiness": None},
+    "kv_capacity_fraction": {"fraction": None},
+    "max_sustainable": {"seed": 42, "burstiness": None},
+    "trace_timestamps": {"speedup": 1.0, "agentic_lanes": None},
+}
+RATE_LOADS = ("poisson", "constant_rate", "gamma")
+TRACE_LOADS = ("trace_timestamps", "concurrency", "kv_capacity_fraction", "max_sustainable")
 
 
 class Load(Section):
-    type: Literal["concurrency", "poisson", "constant_rate"] = "concurrency"
-    concurrency: Annotated[Count | None, Searchable()] = None
+    unsupported: ClassVar[Unsupported] = {
+        "agentic_snapshot": (),
+        "agentic_warmup": (False,),
+        "agentic_warmup_policy": ("repeated_prefixes",),
+        "agentic_profile": (),
+    }
+
+    type: LoadType = "concurrency"
+    """A closed loop (`concurrency`, `kv_capacity_fraction`), a rate (`poisson`, `constant_rate`, `gamma`), a trace's
+    own times, or the highest rate that meets the SLA (`max_sustainable`)."""
+    concurrency: Annotated[Requests | None, Searchable()] = None
+    """`concurrency` only: requests, or sessions, in flight. The default is 10."""
     requests_per_second: Annotated[Positive | None, Searchable()] = None
-    seed: Annotated[int, Field(ge=0)] | None = None
+    """The rate of a `synthetic` source."""
+    sessions_per_second: Annotated[Positive | None, Searchable()] = None
+    """The rate of a `synthetic-session` source."""
+    burstiness: Annotated[Annotated[float, Field(ge=1e-3, le=1e6)] | None, Searchable()] = None
+    """`gamma` and `max_sustainable`: the shape of the gaps' gamma distribution. 1 is Poisson; less is burstier."""
+    seed: Seed | None = None
+    """Seeds random arrivals. The default is 42."""
+    fraction: Annotated[Positive | None, Searchable()] = None
+    """`kv_capacity_fraction` only: the share of all KV capacity that the clients fill. It may exceed 1."""
+    speedup: Annotated[Positive | None, Searchable()] = None
+    """`trace_timestamps` only: divides the trace's times and delays. The default is 1."""
+    agentic_lanes: Count | None = None
+    """`trace_timestamps` on an agentic trace: plays in flight. Unset starts each at its own time."""
+
+    @property
+    def rate(self) -> float | None:
+        return self.requests_per_second or self.sessions_per_second
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_defaults(cls, raw: Any) -> Any:
+        if not isinstance(raw, Mapping):
+            return raw
+        keys = LOAD_KEYS.get(str(raw.get("type", "concurrency")), {})
+        return {**raw, **{key: value for key, value in keys.items() if value is not None and raw.get(key) is None}}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key, value in self:
+            if value is not None and key != "type" and key not in LOAD_KEYS[self.type]:
+                takers = " or ".join(f"`{name}`" for name, keys in LOAD_KEYS.items() if key in keys)
+                raise ValueError(f"`{key}` is not for `type: {self.type}`; unset it, or set `type` to {takers}")
+        if self.type == "gamma" and self.burstiness is None:
+            raise ValueError("`type: gamma` needs `burstiness`; 1 is Poisson, and less is burstier")
+        if self.type == "kv_capacity_fraction" and self.fraction is None:
+            raise ValueError("`type: kv_capacity_fraction` needs `fraction`")
+        return self
 
 
 class Stop(Section):
-    requests: Count | None = None
+    requests: Requests | None = None
+    """How many requests a `synthetic` source sends."""
+    sessions: Requests | None = None
+    """How many sessions a `synthetic-session` source starts."""
     requests_per_load_unit: Positive | None = None
+    """In place of `requests`: this many times the concurrency or the rate."""
+    sessions_per_load_unit: Positive | None = None
+    """In place of `sessions`: this many times the concurrency or the rate."""
+    max_virtual_time_seconds: Positive | None = None
+    """Ends the replay at this simulated time. It is the only stop for a trace."""
+
+    def count(self, load_units: float) -> int:
+        """Requests or sessions to generate, at this concurrency or rate. One past the limit stands for any more."""
+        scaled = (self.requests_per_load_unit or self.sessions_per_load_unit or 0) * load_units
+        return self.requests or self.sessions or max(1, round(min(scaled, MAX_REQUESTS + 1)))
 
 
 class Traffic(Section):
@@ -30,6 +105,38 @@ class Traffic(Section):
     load: Load
     stop: Stop = Field(default_factory=Stop)
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        counts = [key for key, value in self.stop if value is not None and key != "max_virtual_time_seconds"]
+        if isinstance(self.source, TraceSource):
+            self._check_trace(counts)
+        else:
+            self._check_synthetic(counts)
+        return self
+
+    def _check_trace(self, counts: list[str]) -> None:
+        if self.load.type not in TRACE_LOADS:
+            raise ValueError(f"a trace takes no `load.type: {self.load.type}`; use one of {', '.join(TRACE_LOADS)}")
+        if self.load.burstiness is not None:
+            raise ValueError("a trace has its own arrivals; remove `load.burstiness`")
+        if counts:
+            raise ValueError(f"a trace takes no `stop.{counts[0]}`; remove it, or use `stop.max_virtual_time_seconds`")
+
+    def _check_synthetic(self, counts: list[str]) -> None:
+        load, source = self.load, self.source
+        turns = source.session.turns if isinstance(source, SessionSource) else 1
+        unit, other = ("requests", "sessions") if turns == 1 else ("sessions", "requests")
+        if load.type == "trace_timestamps":
+            raise ValueError("`load.type: trace_timestamps` needs `source.type: trace`")
+        if getattr(load, f"{other}_per_second") or (load.type in RATE_LOADS and not load.rate):
+            raise ValueError(f"`load.type: {load.type}` on a `{source.type}` source takes `load.{unit}_per_second`")
+        if len(counts) != 1 or not counts[0].startswith(unit):
+            raise ValueError(
+                f"a `{source.type}` source needs just one of `stop.{unit}` and `stop.{unit}_per_load_unit`"
+            )
+        if self.stop.count(load.concurrency or load.rate or 0) * turns > MAX_REQUESTS:
+            raise ValueError(f"this is over the limit of {MAX_REQUESTS:,} requests; lower `stop.{counts[0]}`")
+
 
 def default_traffic() -> Traffic:
-    return Traffic(source=Source(type="synthetic"), load=Load(concurrency=10), stop=Stop(requests=100))
+    return Traffic(source=SyntheticSource(type="synthetic"), load=Load(concurrency=10), stop=Stop(requests=100))

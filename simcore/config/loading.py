@@ -1,0 +1,81 @@
+"""From a YAML file and `--set` overrides to a deployment, and back."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from simcore.config.deployment import Deployment
+from simcore.config.messages import validate
+from simcore.config.yaml_text import parse_yaml
+from simcore.errors import ConfigError
+from simcore.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH
+from simcore.text import read_text
+
+# Keys whose text may name a file or a folder.
+_PATH_KEYS = frozenset({"paths", "model", "calibration", "systems_path", "systems_paths", "fpm_parquet_path"})
+
+
+def load_deployment(path: Path, overrides: Sequence[str] = ()) -> Deployment:
+    return validate(Deployment, read_yaml(path, overrides), str(path))
+
+
+def read_yaml(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """The file's mapping with the overrides applied, and paths that exist only beside it made absolute."""
+    raw = parse_yaml(read_text(path, ConfigError, MAX_YAML_BYTES), str(path))
+    if not isinstance(raw, dict):
+        found = "is empty" if raw is None else "is not a YAML mapping"
+        raise ConfigError(f"{path}: {found}; it needs an `engine` section, and `sweeper init` writes an example")
+    for override in overrides:
+        apply_override(raw, override)
+    located: dict[str, Any] = _locate_paths(raw, path.absolute().parent, False)
+    return located
+
+
+def as_mapping(section: BaseModel) -> dict[str, Any]:
+    """Plain values with every default spelled out, from which `validate` makes an equal section."""
+    return section.model_dump(exclude_none=True)
+
+
+def apply_override(raw: dict[str, Any], override: str) -> None:
+    """Edits `raw` as `--set PATH=VALUE` does."""
+    path, equals, text = override.partition("=")
+    keys = path.strip().split(".")
+    where = f"--set {override}"
+    if not equals or not all(keys) or len(keys) > MAX_YAML_DEPTH:
+        raise ConfigError(f"{where}: write PATH=VALUE, as in traffic.load.concurrency=32")
+    if any(key.isdigit() or "[" in key for key in keys):
+        raise ConfigError(f"{where}: a list cannot be indexed; set the whole list, as in PATH=[a, b]")
+    value = parse_yaml(text, where)
+    for depth, key in enumerate(keys[:-1], 1):
+        if raw.get(key) is None:
+            raw[key] = {}
+        if not isinstance(raw[key], dict):
+            raise ConfigError(f"{where}: `{'.'.join(keys[:depth])}` is not a mapping; set it as a whole")
+        raw = raw[key]
+    raw[keys[-1]] = value
+
+
+def _locate_paths(value: Any, folder: Path, is_path: bool) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: _locate_paths(item, folder, key in _PATH_KEYS or (is_path and key == "choices"))
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_locate_paths(item, folder, is_path) for item in value]
+    return _locate(value, folder) if is_path and isinstance(value, str) and value else value
+
+
+def _locate(name: str, folder: Path) -> str:
+    try:
+        if Path(name).exists():
+            return name
+        for spelling in (name, name.replace("\\", "/")):
+            for path in (Path(spelling).expanduser(), folder / spelling):
+                if path.exists():
+                    return str(path.resolve())
+    except (OSError, RuntimeError):  # no such user, or no legal path: its reader will say that it is missing
+        pass
+    return name

@@ -1,0 +1,132 @@
+"""The `traffic.source` section: what the requests are."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from simcore.config.base import NonNegative, Positive, Section, Unsupported
+from simcore.limits import MAX_REQUESTS, MAX_TIME_MS, MAX_TOKENS
+
+Tokens = Annotated[int, Field(gt=0, le=MAX_TOKENS)]
+Seed = Annotated[int, Field(ge=0, lt=2**64)]
+TraceFormat = Literal[
+    "mooncake",
+    "mooncake-delta",
+    "agentic_mooncake",
+    "applied_compute_agentic",
+    "dynamo",
+    "azure",
+    "vidur",
+    "burstgpt",
+    "qwen_bailian",
+]
+
+
+class Lengths(Section):
+    """A distribution of token counts."""
+
+    distribution: Literal["uniform", "normal", "lognormal"]
+    """`uniform` needs `min` and `max`; the others need `mean` and `std`."""
+    mean: Annotated[Positive, Field(le=MAX_TOKENS)] | None = None
+    """The mean in tokens, for `lognormal` too, before `min` and `max` are applied."""
+    std: Annotated[NonNegative, Field(le=MAX_TOKENS)] | None = None
+    """The standard deviation in tokens."""
+    min: Tokens | None = None
+    """The shortest length. A shorter draw is raised to it, or else to 1."""
+    max: Tokens | None = None
+    """The longest length. A longer draw is lowered to it."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        moments = [self.mean is not None, self.std is not None]
+        if self.distribution == "uniform" and (any(moments) or self.min is None or self.max is None):
+            raise ValueError("`distribution: uniform` takes `min` and `max`, and no `mean` or `std`")
+        if self.distribution != "uniform" and not all(moments):
+            raise ValueError(f"`distribution: {self.distribution}` needs `mean` and `std`")
+        if self.min and self.max and self.min > self.max:
+            raise ValueError(f"`min` ({self.min}) cannot exceed `max` ({self.max})")
+        return self
+
+
+def typical_tokens(length: int | Lengths) -> int:
+    """A constant itself, or the middle of a distribution."""
+    if isinstance(length, int):
+        return length
+    low, high = length.min or 1, length.max or MAX_TOKENS
+    return (low + high) // 2 if length.mean is None else min(max(round(length.mean), low), high)
+
+
+class SyntheticSource(Section):
+    """Independent requests."""
+
+    unsupported: ClassVar[Unsupported] = {"images": ()}
+
+    type: Literal["synthetic"]
+    input_tokens: Tokens | Lengths = 1024
+    """Prompt length: a constant or a distribution."""
+    output_tokens: Tokens | Lengths = 128
+    """Output length: a constant or a distribution."""
+    cached_prefix_tokens: Annotated[int, Field(ge=0, le=MAX_TOKENS)] = 0
+    """Leading tokens that all prompts share. Each cache computes them once."""
+    seed: Seed = 42
+    """Seeds the lengths."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        longest = self.input_tokens if isinstance(self.input_tokens, int) else self.input_tokens.max or MAX_TOKENS
+        if self.cached_prefix_tokens > longest:
+            raise ValueError(f"`cached_prefix_tokens` cannot exceed `input_tokens`, which is at most {longest}")
+        return self
+
+
+class Session(Section):
+    turns: Annotated[int, Field(ge=2, le=MAX_REQUESTS)] = 4
+    """Requests in a session. Each prompt is the previous prompt, its output and the new input."""
+    inter_turn_delay_ms: Annotated[NonNegative, Field(le=MAX_TIME_MS)] = 0.0
+    """Time from the end of a turn to the arrival of the next."""
+    shared_prefix_ratio: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of the first prompt's blocks that the sessions of a group have in common."""
+    prefix_groups: Annotated[int, Field(ge=0, le=MAX_REQUESTS)] = 0
+    """Distinct shared prefixes. Each session draws one."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.shared_prefix_ratio and not self.prefix_groups:
+            raise ValueError("`shared_prefix_ratio` needs `prefix_groups` of at least 1")
+        return self
+
+
+class SessionSource(Section):
+    """Conversations of several turns."""
+
+    type: Literal["synthetic-session"]
+    new_input_tokens_per_turn: Tokens | Lengths = 1024
+    """What the user adds in each turn: a constant or a distribution."""
+    output_tokens_per_turn: Tokens | Lengths = 128
+    """Output length: a constant or a distribution."""
+    session: Session
+    seed: Seed = 42
+    """Seeds the lengths and the prefix groups."""
+
+
+class TraceSource(Section):
+    """Recorded requests."""
+
+    unsupported: ClassVar[Unsupported] = {"nested_timestamp_basis": ()}
+
+    type: Literal["trace"]
+    paths: Annotated[list[str], Field(min_length=1)]
+    """One file, or several for `dynamo`. A relative path is tried from the working directory, then beside the YAML."""
+    format: TraceFormat | None = None
+    """Unset detects it."""
+    block_size: Tokens | None = None
+    """Tokens in each hash of the trace. Unset takes the file's own, or else 512, and 16 for `qwen_bailian`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.paths) > 1 and self.format not in (None, "dynamo"):
+            raise ValueError(f"`format: {self.format}` takes one path; join the files")
+        return self
+
+
+Source = Annotated[SyntheticSource | SessionSource | TraceSource, Field(discriminator="type")]

@@ -1,0 +1,95 @@
+"""Turns a file, however it was saved, into text."""
+
+import codecs
+import gzip
+import io
+import zlib
+from pathlib import Path
+
+from simcore import files
+from simcore.errors import SweeperError
+from simcore.limits import MAX_FILE_BYTES
+
+# UTF-32's mark begins with UTF-16's, so it comes first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_FOREIGN = {
+    b"PK\x03\x04": "a zip archive or a workbook",
+    b"\xd0\xcf\x11\xe0": "a workbook",
+    b"PAR1": "a Parquet file",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\xfd7zXZ": "compressed with xz",
+    b"BZh91AY": "compressed with bzip2",
+}
+
+
+def read_text(path: Path, error: type[SweeperError], max_bytes: int = MAX_FILE_BYTES) -> str:
+    """The file's text with `\\n` line ends, gunzipped if need be. Any failure is an `error` that names the file."""
+    try:
+        if path.is_file() and path.stat().st_size > max_bytes:
+            raise ValueError(_too_large(max_bytes))
+        return decode(files.read_bytes(path) if files.is_file(path) else _read_stream(path, max_bytes), max_bytes)
+    except OSError as problem:
+        raise error(f"{path}: {problem.strerror or problem}") from None
+    except ValueError as problem:
+        raise error(f"{path}: {problem}") from None
+
+
+def decode(data: bytes, max_bytes: int = MAX_FILE_BYTES) -> str:
+    """Raises ValueError with the reason if `data` is not text."""
+    if data.startswith(b"\x1f\x8b"):
+        data = _gunzip(data, max_bytes)
+    if len(data) > max_bytes:
+        raise ValueError(_too_large(max_bytes))
+    for magic, kind in _FOREIGN.items():
+        if data.startswith(magic):
+            raise ValueError(f"this is {kind}; save it as text, plain or gzipped")
+    encoding = _encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        if encoding != "utf-8":
+            raise ValueError(f"this is not valid {encoding.upper()}; save it as UTF-8") from None
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise ValueError("this is not a text file; save it as UTF-8")
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    # Joined files carry a byte-order mark at each seam, and DOS tools end a file with Ctrl-Z.
+    return text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS.items():
+        if data.startswith(mark):
+            return encoding
+    if len(data) > 1 and (data[0] == 0) != (data[1] == 0):
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return "utf-8"
+
+
+def _gunzip(data: bytes, max_bytes: int) -> bytes:
+    try:
+        # Measured first, so that a small file that expands without end costs no memory.
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
+            while stream.read(1 << 20):
+                if stream.tell() > max_bytes:
+                    raise ValueError(_too_large(max_bytes))
+            stream.seek(0)
+            return stream.read()
+    except (OSError, EOFError, zlib.error) as problem:
+        raise ValueError(f"the gzip data is damaged or cut short ({problem}); copy the file again") from None
+
+
+def _read_stream(path: Path, max_bytes: int) -> bytes:
+    """A pipe has no size to check beforehand."""
+    with path.open("rb") as stream:
+        return stream.read(max_bytes + 1)
+
+
+def _too_large(max_bytes: int) -> str:
+    return f"the text is over the limit of {max_bytes >> 20:,} MiB; use a part of it"
