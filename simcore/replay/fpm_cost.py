@@ -128,7 +128,9 @@ class FpmCost(StepCost):
         upper = self.planes[index + 1] if weight else lower
         max_tokens = min(lower.tokens[-1], upper.tokens[-1])
         if tokens > max_tokens or tokens < self.min_tokens:
-            raise self._beyond("prompt tokens (see `scheduler.max_batched_tokens`)", tokens, self.min_tokens, max_tokens)
+            raise self._beyond(
+                "prompt tokens (see `scheduler.max_batched_tokens`)", tokens, self.min_tokens, max_tokens
+            )
         limit = lower.limit(tokens)
         if weight:
             limit = _limit_between(chunks, self.chunks[index], limit, upper.limit(tokens))

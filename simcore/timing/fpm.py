@@ -91,7 +91,7 @@ def find_cell(engine: Engine, role: Role) -> Cell:
 
 def _reachable(engine: Engine, role: Role) -> tuple[Listed, ...]:
     table = engine.roles[role].timing.fpm_parquet_path
-    return _table_cells(Path(table)) if table else list_cells(engine.systems_paths)
+    return _table_cells(Path(table)) if table else list_cells(engine.systems_paths or ())
 
 
 def _wanted(engine: Engine, role: Role) -> Identity:

@@ -80,7 +80,7 @@ def read_store(path: Path) -> list[StoredCell]:
             )
         return [
             StoredCell(
-                Identity(**{key: tuple(v) if isinstance(v, list) else v for key, v in entry["identity"].items()}),
+                _identity(**entry["identity"]),
                 tuple(entry["phases"]),
                 entry["origin"],
                 partial(_read_rows, path, data, number),
@@ -107,6 +107,10 @@ def write_store(path: Path, cells: Sequence[StoredCell]) -> None:
         partial_file.replace(path)
     finally:
         partial_file.unlink(missing_ok=True)
+
+
+def _identity(shape: list[int], precisions: list[str], **stack: str) -> Identity:
+    return Identity(**stack, shape=tuple(shape), precisions=tuple(precisions))
 
 
 def _read_rows(path: Path, data: bytes, number: int, phase: Phase) -> Rows:

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
+from pydantic import ValidationError
 
 from simcore import files
 from simcore.config.base import Backend
+from simcore.config.timing import Precisions
 from simcore.errors import SweeperError
-from simcore.timing.fpm_store import PHASES, Identity, Phase, Rows, StoredCell
+from simcore.timing.fpm_store import PHASES, PRECISION_KEYS, Identity, Phase, Rows, StoredCell
 
 TABLE_NAME = "fpm_forward_perf.parquet"
 SCHEMA = {"schema_name": "aic_fpm_forward_perf", "coordinate_system": "iteration_totals_balanced_v1"}
@@ -124,6 +126,11 @@ def _identity(row: Row, stated: dict[str, Any]) -> Identity:
             raise ValueError(f"`{column}` is {row[column]!r}, but the metadata says {stated[column]!r}")
     if row["backend"] not in get_args(Backend):
         raise ValueError(f"`backend` must be one of {', '.join(get_args(Backend))}, not {row['backend']!r}")
+    for key, column in zip(PRECISION_KEYS, _PRECISIONS, strict=True):
+        try:
+            Precisions.model_validate({key: row[column]})
+        except ValidationError as error:
+            raise ValueError(f"`{column}` is {row[column]!r}: {error.errors()[0]['msg'].lower()}") from None
     model, hardware, backend, version = (row[column] for column in _STACK)
     shape = tuple(_whole(row, column, 1, 1024) for column in _SHAPE)
     return Identity(model, hardware, backend, version, shape, tuple(row[column] for column in _PRECISIONS))
@@ -180,4 +187,4 @@ def _stalled(rows: Rows) -> np.typing.NDArray[np.bool_]:
     same_curve = (rows.points[1:, :2] == rows.points[:-1, :2]).all(axis=1)
     above_next = np.append(same_curve & (rows.ms[:-1] > _STALL_RATIO * rows.ms[1:]), False)
     above_previous = np.insert(~same_curve | (rows.ms[1:] > _STALL_RATIO * rows.ms[:-1]), 0, True)
-    return np.logical_and(above_next, above_previous)
+    return np.asarray(above_next & above_previous)
