@@ -1,0 +1,253 @@
+"""The record of a campaign: an append-only file of JSON lines, from which everything else is rebuilt.
+
+The first line is a `Start`. A `Candidate` follows for each replay as it finishes, a `Resume` whenever a driver takes
+over, and an `End` whenever one has written the result files. A new field needs a default, so that old ledgers open.
+"""
+
+import os
+import time
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, overload
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import from_json
+
+from simcore.errors import ConfigError
+from sweeper import __version__
+
+LEDGER = "ledger.jsonl"
+LEDGER_VERSION = 1
+STATUSES = ("feasible", "infeasible", "timed_out", "failed")
+_FSYNC_SECONDS = 2.0
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def candidate_id(number: int) -> str:
+    return f"candidate-{number + 1:06d}"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="constants")
+
+    def line(self) -> bytes:
+        return self.model_dump_json().encode() + b"\n"
+
+
+class Start(_Record):
+    event: Literal["start"] = "start"
+    ledger_version: int = LEDGER_VERSION
+    time_ms: int = Field(default_factory=now_ms)
+    campaign_id: str = Field(default_factory=lambda: os.urandom(16).hex(), pattern=r"^[0-9a-f]+$")
+    sweeper_version: str = __version__
+    build: str = ""
+    """A digest of the package's code and data."""
+    command: Literal["predict", "recommend"]
+    name: str
+    experiment: str | None = None
+    """The MLflow experiment, if the user named one."""
+    config: dict[str, Any]
+    inputs: dict[str, str] = {}
+    """The SHA-256 of each file that `config` names."""
+    max_trials: int = 1
+    top_n: int = 1
+    score_label: str = ""
+
+
+class Resume(_Record):
+    event: Literal["resume"] = "resume"
+    time_ms: int = Field(default_factory=now_ms)
+    sweeper_version: str = __version__
+    build: str
+    max_trials: int
+
+
+class Candidate(_Record):
+    """One deployment, and what its replay gave."""
+
+    event: Literal["candidate"] = "candidate"
+    number: Annotated[int, Field(ge=0)]
+    """The trial, from 0, in the order of asking."""
+    key: str = ""
+    """Tells it from every other point of the space."""
+    time_ms: int = Field(default_factory=now_ms)
+    seconds: float = 0.0
+    gpus: int
+    verdict: dict[str, Any]
+    knobs: dict[str, Any] = {}
+    """The values that the search chose, by dotted path."""
+    deployment: dict[str, Any]
+    """A `predict` input, with the defaults spelled out."""
+    metrics: dict[str, float] = {}
+    intervals: dict[str, list[float]] = {}
+    warnings: list[str] = []
+    performance_model_metadata: dict[str, Any] = {}
+
+    @property
+    def id(self) -> str:
+        return candidate_id(self.number)
+
+    @property
+    def status(self) -> str:
+        """`feasible`, `infeasible`, `timed_out` or `failed`."""
+        return str(self.verdict["status"])
+
+    @property
+    def score(self) -> float | None:
+        """Higher wins. Only a feasible candidate of a search has one."""
+        return self.verdict.get("score")
+
+    @property
+    def objectives(self) -> dict[str, float] | None:
+        return self.verdict.get("objectives")
+
+    @property
+    def reason_category(self) -> str | None:
+        return self.verdict.get("reason_category")
+
+    @property
+    def reason(self) -> str | None:
+        return self.verdict.get("reason")
+
+
+class End(_Record):
+    event: Literal["end"] = "end"
+    time_ms: int = Field(default_factory=now_ms)
+    complete: bool = True
+    """False if the search was stopped early."""
+    counts: dict[str, int] = {}
+    leaders: list[int] = []
+    """Candidates' numbers, best first."""
+    pareto: bool = False
+    """Whether `leaders` is a Pareto front."""
+
+
+Record = Start | Resume | Candidate | End
+
+
+@cache
+def _records() -> TypeAdapter[Record]:
+    return TypeAdapter(Annotated[Record, Field(discriminator="event")])
+
+
+def read_start(path: Path) -> Start:
+    try:
+        with path.open("rb") as file:
+            raw = from_json(file.readline())
+        if raw["ledger_version"] > LEDGER_VERSION:
+            raise ConfigError(
+                f"{path} has format version {raw['ledger_version']}, and Sweeper {__version__} reads up to "
+                f"{LEDGER_VERSION}; upgrade Sweeper"
+            )
+        return Start.model_validate(raw)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}; name the output folder of an earlier run") from None
+    except (ValueError, KeyError, TypeError):
+        raise ConfigError(f"{path}, line 1: not the start of a Sweeper ledger; restore the file from a copy") from None
+
+
+class Ledger(Mapping[int, Candidate]):
+    """A ledger's candidates by number. They stay on disk, and stay readable after the file is replaced or deleted."""
+
+    def __init__(self, path: Path, *, writable: bool = False) -> None:
+        self.path = path
+        self.start = read_start(path)
+        self.last: Record = self.start
+        self.max_trials = self.start.max_trials
+        self.build = self.start.build
+        self._file = path.open("r+b" if writable else "rb", buffering=0)
+        weakref.finalize(self, self._file.close)
+        self._places: dict[int, tuple[int, int]] = {}
+        self._size = 0
+        self._lines = 0
+        self._synced = time.monotonic()
+
+    def scan(self) -> Iterator[Candidate]:
+        """Reads the whole lines that have not been read yet, and yields their candidates."""
+        with open(self._file.fileno(), "rb", buffering=1 << 20, closefd=False) as file:
+            file.seek(self._size)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return
+                try:
+                    record = _records().validate_json(line)
+                except ValidationError:
+                    record = None
+                if record is None or (isinstance(record, Candidate) and record.verdict.get("status") not in STATUSES):
+                    # A crash can tear only the last line.
+                    if not file.readline():
+                        return
+                    raise ConfigError(
+                        f"{self.path}, line {self._lines + 1}: damaged; delete that line, and `--resume` replays it"
+                    )
+                self._index(record, len(line))
+                if isinstance(record, Candidate):
+                    yield record
+
+    def drop_torn_line(self) -> None:
+        """Cuts off what follows the last whole line, once `scan` has found that."""
+        self._file.truncate(self._size)
+
+    def append(self, record: Record) -> None:
+        line = record.line()
+        try:
+            written = 0
+            while written < len(line):
+                written += os.pwrite(self._file.fileno(), line[written:], self._size + written)
+            self._index(record, len(line))
+            # A line lost to a power cut is only replayed again, which is cheaper than an fsync for each.
+            if not isinstance(record, Candidate) or time.monotonic() > self._synced + _FSYNC_SECONDS:
+                os.fsync(self._file.fileno())
+                self._synced = time.monotonic()
+        except OSError as error:
+            with suppress(OSError):
+                self.drop_torn_line()
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+
+    def _index(self, record: Record, length: int) -> None:
+        if isinstance(record, Candidate):
+            self._places[record.number] = self._size, length
+        elif isinstance(record, Resume):
+            self.max_trials, self.build = record.max_trials, record.build
+        self.last = record
+        self._size += length
+        self._lines += 1
+
+    def __getitem__(self, number: int) -> Candidate:
+        offset, length = self._places[number]
+        return Candidate.model_validate_json(os.pread(self._file.fileno(), length, offset))
+
+    def __contains__(self, number: object) -> bool:
+        return number in self._places
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(sorted(self._places))
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
+class Candidates(Sequence[Candidate]):
+    """A ledger's candidates in the order of asking, each read when it is wanted."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._numbers = list(ledger)
+
+    @overload
+    def __getitem__(self, index: int) -> Candidate: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Candidate]: ...
+    def __getitem__(self, index: int | slice) -> Candidate | list[Candidate]:
+        if isinstance(index, slice):
+            return [self._ledger[number] for number in self._numbers[index]]
+        return self._ledger[self._numbers[index]]
+
+    def __len__(self) -> int:
+        return len(self._numbers)
