@@ -5,7 +5,7 @@ that record in place of their own disk.
 """
 
 import os
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,12 +13,16 @@ _mounted: dict[str, bytes] = {}
 _records: list[dict[str, bytes]] = []
 
 
-def read_bytes(path: Path) -> bytes:
-    key = str(path)
-    data = _mounted[key] if key in _mounted else path.read_bytes()
+def fetched(key: str, fetch: Callable[[], bytes]) -> bytes:
+    """An input that is known on every machine by `key`, such as a hub model's config."""
+    data = _mounted[key] if key in _mounted else fetch()
     for record in _records:
         record[key] = data
     return data
+
+
+def read_bytes(path: Path) -> bytes:
+    return fetched(str(path), path.read_bytes)
 
 
 def is_file(path: Path) -> bool:
