@@ -7,3 +7,5 @@ MAX_REQUESTS = 5_000_000
 MAX_TOKENS = 100_000_000  # in one prompt or one output
 MAX_TIME_MS = 1e12  # about 30 years; a float still tells microseconds apart there
 MAX_FILE_BYTES = 1 << 29  # of a trace or a table, once decompressed
+MAX_LINES = MAX_REQUESTS
+MAX_LINE_BYTES = 1 << 24

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from simcore import files
 from simcore.errors import SweeperError
-from simcore.limits import MAX_FILE_BYTES
+from simcore.limits import MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_LINES
 
 # UTF-32's mark begins with UTF-16's, so it comes first.
 _MARKS = {
@@ -30,9 +30,10 @@ _FOREIGN = {
 def read_text(path: Path, error: type[SweeperError], max_bytes: int = MAX_FILE_BYTES) -> str:
     """The file's text with `\\n` line ends, gunzipped if need be. Any failure is an `error` that names the file."""
     try:
-        if path.is_file() and path.stat().st_size > max_bytes:
-            raise ValueError(_too_large(max_bytes))
-        return decode(files.read_bytes(path) if files.is_file(path) else _read_stream(path, max_bytes), max_bytes)
+        if path.is_file() and path.stat().st_size > min(max_bytes, MAX_LINE_BYTES):
+            with path.open("rb") as stream:
+                _check_size(stream, max_bytes)
+        return decode(files.read_bytes(path) if files.is_file(path) else _read_pipe(path, max_bytes), max_bytes)
     except OSError as problem:
         raise error(f"{path}: {problem.strerror or problem}") from None
     except ValueError as problem:
@@ -40,11 +41,14 @@ def read_text(path: Path, error: type[SweeperError], max_bytes: int = MAX_FILE_B
 
 
 def decode(data: bytes, max_bytes: int = MAX_FILE_BYTES) -> str:
-    """Raises ValueError with the reason if `data` is not text."""
-    if data.startswith(b"\x1f\x8b"):
-        data = _gunzip(data, max_bytes)
-    if len(data) > max_bytes:
-        raise ValueError(_too_large(max_bytes))
+    """Raises ValueError with the reason if `data` is not text, or is past a limit."""
+    try:
+        with gzip.open(io.BytesIO(data)) if data.startswith(b"\x1f\x8b") else io.BytesIO(data) as stream:
+            _check_size(stream, max_bytes)
+            stream.seek(0)
+            data = stream.read()
+    except (OSError, EOFError, zlib.error) as problem:
+        raise ValueError(f"the gzip data is damaged or cut short ({problem}); copy the file again") from None
     for magic, kind in _FOREIGN.items():
         if data.startswith(magic):
             raise ValueError(f"this is {kind}; save it as text, plain or gzipped")
@@ -72,24 +76,22 @@ def _encoding(data: bytes) -> str:
     return "utf-8"
 
 
-def _gunzip(data: bytes, max_bytes: int) -> bytes:
-    try:
-        # Measured first, so that a small file that expands without end costs no memory.
-        with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
-            while stream.read(1 << 20):
-                if stream.tell() > max_bytes:
-                    raise ValueError(_too_large(max_bytes))
-            stream.seek(0)
-            return stream.read()
-    except (OSError, EOFError, zlib.error) as problem:
-        raise ValueError(f"the gzip data is damaged or cut short ({problem}); copy the file again") from None
+def _check_size(stream: io.BufferedIOBase, max_bytes: int) -> None:
+    """Reads a piece at a time, so that a small file that expands without end costs no memory."""
+    size = lines = line_bytes = 0
+    while piece := stream.read(1 << 20):
+        size += len(piece)
+        ends = piece.count(b"\n") or piece.count(b"\r")
+        lines += ends
+        line_bytes = 0 if ends else line_bytes + len(piece)
+        if size > max_bytes:
+            raise ValueError(f"the text is over the limit of {max_bytes >> 20:,} MiB; use a part of it")
+        if lines > MAX_LINES:
+            raise ValueError(f"the text is over the limit of {MAX_LINES:,} lines; use a part of it")
+        if line_bytes > MAX_LINE_BYTES:
+            raise ValueError(f"line {lines + 1} is over the limit of {MAX_LINE_BYTES >> 20} MiB; put one row on a line")
 
 
-def _read_stream(path: Path, max_bytes: int) -> bytes:
-    """A pipe has no size to check beforehand."""
+def _read_pipe(path: Path, max_bytes: int) -> bytes:
     with path.open("rb") as stream:
         return stream.read(max_bytes + 1)
-
-
-def _too_large(max_bytes: int) -> str:
-    return f"the text is over the limit of {max_bytes >> 20:,} MiB; use a part of it"

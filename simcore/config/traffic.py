@@ -130,6 +130,8 @@ class Traffic(Section):
             raise ValueError("`load.type: trace_timestamps` needs `source.type: trace`")
         if getattr(load, f"{other}_per_second") or (load.type in RATE_LOADS and not load.rate):
             raise ValueError(f"`load.type: {load.type}` on a `{source.type}` source takes `load.{unit}_per_second`")
+        if not counts and load.type == "max_sustainable":
+            return
         if len(counts) != 1 or not counts[0].startswith(unit):
             raise ValueError(
                 f"a `{source.type}` source needs just one of `stop.{unit}` and `stop.{unit}_per_load_unit`"

@@ -2,9 +2,11 @@
 
 from simcore.config.source import TraceSource
 from simcore.config.traffic import Load, Traffic
-from simcore.errors import ConfigError, TraceError
+from simcore.errors import ConfigError
 from simcore.limits import MAX_REQUESTS
 from simcore.traffic.built import BuiltTraffic
+from simcore.traffic.formats import read_trace
+from simcore.traffic.schedule import schedule
 from simcore.traffic.synthetic import build_synthetic, mean_lengths
 
 
@@ -14,7 +16,8 @@ def build_traffic(traffic: Traffic, *, block_size: int, capacity_tokens: int) ->
     if traffic.load.type == "max_sustainable":
         raise ConfigError("traffic.load: `max_sustainable` is found by many replays; use `simcore.predict`")
     if isinstance(source, TraceSource):
-        raise TraceError("traffic.source: `type: trace` is not supported by this version")
+        trace = read_trace(source)
+        return schedule(trace, source, _fill_kv(traffic, capacity_tokens, *trace.mean_lengths))
     return build_synthetic(_fill_kv(traffic, capacity_tokens, *mean_lengths(source)), source, block_size)
 
 

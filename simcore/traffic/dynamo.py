@@ -1,0 +1,89 @@
+"""NVIDIA Dynamo's request traces."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+from simcore.traffic.agentic import assemble_plays
+from simcore.traffic.jsonl import Row
+from simcore.traffic.mooncake import NO_PROMPT
+from simcore.traffic.prefixes import HASH_BYTES
+from simcore.traffic.trace import Reading, Request, Trace, Wait, assemble
+
+SCHEMA = "dynamo.request.trace.v1"
+
+
+def unwrap(row: Row) -> Row:
+    return row.part("event") if isinstance(row.fields.get("event"), dict) else row
+
+
+def read_dynamo(rows: Iterable[Row], reading: Reading) -> Trace:
+    by_id: dict[str, Request] = {}
+    ended_ms: dict[Request, float] = {}
+    sessions: dict[str, list[Request]] = {}
+    for event in map(unwrap, rows):
+        reading.rows += 1
+        if event.fields.get("schema") != SCHEMA:
+            raise event.fail(f"`schema` must be {SCHEMA}")
+        if reason := _why_skipped(event):
+            reading.skipped[reason] += 1
+            continue
+        fields = event.part("request")
+        name = fields.label("request_id")
+        if name in by_id:
+            raise event.fail(f"`request_id` {name!r} came before; remove the repeat")
+        request = by_id[name] = _request(fields, reading)
+        if event.has("agent_context"):
+            request.session_id = event.part("agent_context").label("session_id")
+            sessions.setdefault(request.session_id, []).append(request)
+            took_ms = fields.optional_number("total_time_ms")
+            received_ms = request.time_ms or 0.0
+            ended_ms[request] = event.number("event_time_unix_ms") if took_ms is None else received_ms + took_ms
+
+    # Rows are written as requests end, and to several files.
+    requests = sorted(by_id.values(), key=lambda request: (request.time_ms, request.request_id))
+    for number, request in enumerate(requests, 1):
+        request.session_id = request.session_id or f"request_{number}"
+    if not sessions:
+        return assemble("dynamo", [[request] for request in requests], reading)
+    for session in sessions.values():
+        session.sort(key=lambda request: (request.time_ms, request.request_id))
+        for earlier, later in pairwise(session):
+            later.waits = [_wait(earlier, later, ended_ms[earlier])]
+    for request in requests:
+        request.time_ms = None if request.waits else request.time_ms
+    return assemble_plays("dynamo", requests, reading)
+
+
+def _why_skipped(event: Row) -> str | None:
+    if event.label("event_type") != "request_end":
+        return "with a tool or payload event"
+    request = event.part("request")
+    if not request.has("replay") or not request.has("output_tokens"):
+        return "with no `replay` or no `output_tokens`"
+    return None if request.part("replay").tokens("input_length") else NO_PROMPT
+
+
+def _request(fields: Row, reading: Reading) -> Request:
+    replay = fields.part("replay")
+    block_size, tokens = replay.tokens("trace_block_size"), replay.tokens("input_length")
+    reading.adopt_block_size(block_size, f"{replay.source}, line {replay.line}")
+    hashes = replay.hashes("input_sequence_hashes")
+    if len(hashes) // HASH_BYTES < tokens // block_size:
+        raise replay.fail(f"`input_length` is {tokens}, more than its hashes of {block_size} tokens hold")
+    return Request(
+        input_tokens=tokens,
+        output_tokens=fields.tokens("output_tokens"),
+        line=fields.line,
+        session_id="",
+        time_ms=fields.number("request_received_ms"),
+        hashes=hashes[: -(-tokens // block_size) * HASH_BYTES],
+        request_id=fields.label("request_id"),
+    )
+
+
+def _wait(earlier: Request, later: Request, ended_ms: float) -> Wait:
+    """The recorded idle gap. A request that overlapped the earlier one did not need its answer."""
+    earlier_ms, later_ms = earlier.time_ms or 0.0, later.time_ms or 0.0
+    if later_ms >= ended_ms:
+        return Wait(earlier, later_ms - ended_ms)
+    return Wait(earlier, later_ms - earlier_ms, on_dispatch=True)

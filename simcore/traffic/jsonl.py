@@ -1,0 +1,133 @@
+"""Rows of JSON, with checked access to their fields."""
+
+import hashlib
+import json
+import math
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from simcore.errors import TraceError
+from simcore.limits import MAX_TOKENS
+from simcore.traffic.prefixes import HASH_BYTES
+
+# What may stand between rows: space, comment lines, and the punctuation of one enclosing array.
+_BETWEEN = re.compile(r"(?:[\s,\[\]]+|(?:#|//)[^\n]*)*+")
+_decode = json.JSONDecoder().raw_decode
+
+
+@dataclass(slots=True)
+class Row:
+    fields: dict[str, Any]
+    source: str
+    line: int
+
+    def fail(self, problem: str) -> TraceError:
+        return TraceError(f"{self.source}, line {self.line}: {problem}")
+
+    def name(self, key: str, alias: str) -> str:
+        """Whichever of a field's two names this row uses."""
+        if alias not in self.fields or self.fields[alias] is None:
+            return key
+        if self.fields.get(key) not in (None, self.fields[alias]):
+            raise self.fail(f"`{key}` and `{alias}` are one field, and they differ; keep one")
+        return alias
+
+    def has(self, key: str) -> bool:
+        return self.fields.get(key) is not None
+
+    def tokens(self, key: str) -> int:
+        value = self.fields.get(key)
+        if type(value) is int and 0 <= value <= MAX_TOKENS:
+            return value
+        number = self.number(key)
+        if not number.is_integer() or number > MAX_TOKENS:
+            raise self._wrong(key, f"a whole number, within the limit of {MAX_TOKENS:,}")
+        return int(number)
+
+    def number(self, key: str) -> float:
+        value = self.fields.get(key)
+        try:
+            number = math.nan if value is None or type(value) is bool else float(value)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if not 0 <= number < math.inf:
+            raise self._wrong(key, "a number, 0 or more")
+        return number
+
+    def optional_number(self, key: str) -> float | None:
+        return None if self.fields.get(key) is None else self.number(key)
+
+    def label(self, key: str) -> str:
+        value = self.fields.get(key)
+        if type(value) not in (str, int) or value == "":
+            raise self._wrong(key, "text")
+        return str(value)
+
+    def optional_label(self, key: str) -> str | None:
+        return None if self.fields.get(key) in (None, "") else self.label(key)
+
+    def part(self, key: str) -> "Row":
+        if not isinstance(self.fields.get(key), dict):
+            raise self._wrong(key, "an object")
+        return Row(_lowered(self.fields[key]), self.source, self.line)
+
+    def items(self, key: str) -> list["Row"]:
+        """Each item of a list, which may be absent, as a row with the one field `key`."""
+        if not isinstance(self.fields.get(key), list | None):
+            raise self._wrong(key, "a list")
+        return [Row({key: item}, self.source, self.line) for item in self.fields.get(key) or ()]
+
+    def hashes(self, key: str) -> bytes:
+        value = self.fields.get(key)
+        if type(value) is not list:
+            raise self._wrong(key, "a list of block hashes")
+        try:
+            return array("Q", value).tobytes()
+        except (OverflowError, TypeError):
+            if not all(type(item) in (int, str) or (type(item) is float and item.is_integer()) for item in value):
+                raise self._wrong(key, "a list of whole numbers or of texts") from None
+            return array("Q", map(_as_word, value)).tobytes()
+
+    def _wrong(self, key: str, wanted: str) -> TraceError:
+        if key not in self.fields:
+            return self.fail(f"`{key}` is missing; it must be {wanted}")
+        return self.fail(f"`{key}` must be {wanted}, not {json.dumps(self.fields[key])[:40]}")
+
+
+def is_json(text: str) -> bool:
+    return text.startswith("{", _skip(text, 0))
+
+
+def read_rows(text: str, source: str) -> Iterator[Row]:
+    """One object a line is usual, but objects over several lines, or inside one array, read the same."""
+    line, counted, start = 1, 0, _skip(text, 0)
+    while start < len(text):
+        line += text.count("\n", counted, start)
+        try:
+            fields, end = _decode(text, start)
+        except (ValueError, RecursionError) as problem:
+            reason = problem.msg if isinstance(problem, json.JSONDecodeError) else "too large a value"
+            raise TraceError(f"{source}, line {line}: not valid JSON ({reason}); mend or remove the row") from None
+        if type(fields) is not dict:
+            raise TraceError(f"{source}, line {line}: a row must be a JSON object; mend or remove it")
+        yield Row(_lowered(fields), source, line)
+        counted, start = start, end + 1 if text.startswith("\n{", end) else _skip(text, end)
+
+
+def _skip(text: str, start: int) -> int:
+    between = _BETWEEN.match(text, start)
+    return between.end() if between else start
+
+
+def _lowered(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields if "".join(fields).islower() else {key.lower(): value for key, value in fields.items()}
+
+
+def _as_word(item: int | float | str) -> int:
+    if isinstance(item, str) and not re.fullmatch(r"-?[0-9]{1,20}", item):
+        return int.from_bytes(hashlib.blake2b(item.encode(errors="replace"), digest_size=HASH_BYTES).digest())
+    number = int(item)
+    return number % 2**64 if -(2**63) <= number < 2**64 else _as_word(hex(number))

@@ -1,0 +1,145 @@
+"""A trace in one form, whatever its format, before a load is applied."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from simcore.errors import TraceError
+from simcore.limits import MAX_TOKENS
+from simcore.replay.workload import Dependency, Prefixes, Workload
+from simcore.traffic.prefixes import shared_prefixes
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    input_tokens: int
+    output_tokens: int
+    line: int
+    session_id: str
+    time_ms: float | None = None  # None leaves it to what the request waits for
+    hashes: bytes = b""
+    turn_index: int = 0
+    request_id: str | None = None
+    play_id: str | None = None
+    waits: Sequence["Wait"] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    request: Request
+    delay_ms: float
+    on_dispatch: bool = False
+
+
+@dataclass
+class Reading:
+    """The settings for reading one trace, and what its reader found besides requests."""
+
+    source: str
+    block_size: int | None  # as the user set it, until the reader settles it
+    detected: bool
+    rows: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)  # rows, by the reason
+    warnings: list[str] = field(default_factory=list)
+    agentic: bool = False
+
+    def fail(self, line: int, problem: str) -> TraceError:
+        return TraceError(f"{self.source}, line {line}: {problem}")
+
+    def adopt_block_size(self, own: int, where: str) -> None:
+        if own == 0 or self.block_size not in (None, own):
+            fix = "one trace has one block size; remove `traffic.source.block_size` if it is set"
+            raise TraceError(f"{where}: has blocks of {own} tokens, not {self.block_size or '1 or more'}; {fix}")
+        self.block_size = own
+
+
+@dataclass(frozen=True)
+class Trace:
+    format: str
+    workload: Workload  # an open loop at the recorded times, from 0
+    identity: Callable[[int], dict[str, Any]]
+    reading: Reading
+    untimed: int = 0  # sessions with no time of their own, which start at 0
+
+    @cached_property
+    def mean_lengths(self) -> tuple[float, float]:
+        inputs, outputs = self.workload.input_tokens, self.workload.output_tokens
+        return sum(inputs) / len(inputs), sum(outputs) / len(outputs)
+
+
+def assemble(form: str, sessions: list[list[Request]], reading: Reading, cumulative: bool = False) -> Trace:
+    """A session is the requests that share one closed-loop slot. `cumulative` ones list only each turn's new tokens."""
+    starts = [_start_ms(session) for session in sessions]
+    origin = min((start for start in starts if start is not None), default=0.0)
+    sessions = [sessions[index] for index in time_order([origin if start is None else start for start in starts])]
+    requests = [request for session in sessions for request in session]
+    hashed = [request.input_tokens for request in requests]
+    if cumulative:
+        for session in sessions:
+            _accumulate(session, reading)
+    prefixes = shared_prefixes([request.hashes for request in requests], hashed, reading.block_size or 1)
+    if cumulative:
+        _add_histories(prefixes, sessions)
+
+    dependents: dict[int, list[Dependency]] = {}
+    owners = None
+    if len(requests) > len(sessions):
+        owners = [number for number, session in enumerate(sessions) for _ in session]
+        position = {request: index for index, request in enumerate(requests)}
+        for index, request in enumerate(requests):
+            for wait in request.waits:
+                dependency = Dependency(index, wait.delay_ms, wait.on_dispatch)
+                dependents.setdefault(position[wait.request], []).append(dependency)
+    workload = Workload(
+        input_tokens=[request.input_tokens for request in requests],
+        output_tokens=[request.output_tokens for request in requests],
+        not_before_ms=[0.0 if request.time_ms is None else max(request.time_ms - origin, 0.0) for request in requests],
+        session=owners,
+        dependents=dependents,
+        prefixes=prefixes if prefixes.end else None,
+    )
+    names = [(request.session_id, request.turn_index, request.request_id, request.play_id) for request in requests]
+
+    def identity(index: int) -> dict[str, Any]:
+        keys = ("session_id", "turn_index", "request_id", "play_id")
+        return {key: value for key, value in zip(keys, names[index], strict=True) if value is not None}
+
+    return Trace(form, workload, identity, reading, starts.count(None))
+
+
+def time_order(times: Sequence[float]) -> list[int]:
+    """Indices from first to last. Ties keep the file's order, read from the bottom if the newest is on top."""
+    indices = range(len(times))
+    newest_first = len(times) > 2 and times[0] > times[-1] and list(times) == sorted(times, reverse=True)
+    return sorted(reversed(indices) if newest_first else indices, key=times.__getitem__)
+
+
+def _start_ms(session: list[Request]) -> float | None:
+    if len(session) == 1:
+        return session[0].time_ms
+    return min((one.time_ms for one in session if one.time_ms is not None and not one.waits), default=None)
+
+
+def _accumulate(session: list[Request], reading: Reading) -> None:
+    for previous, request in itertools.pairwise(session):
+        request.input_tokens += previous.input_tokens + previous.output_tokens
+        request.hashes = b""  # they follow generated tokens, which no other session has
+        if request.input_tokens > MAX_TOKENS:
+            raise reading.fail(request.line, f"the session grows past the limit of {MAX_TOKENS:,} tokens; split it")
+
+
+def _add_histories(prefixes: Prefixes, sessions: list[list[Request]]) -> None:
+    """Gives each session one leaf for all of its turns, below what its first prompt shares."""
+    first = 0
+    for session in sessions:
+        root, total = prefixes.leaf[first], session[-1].input_tokens + session[-1].output_tokens
+        if len(session) > 1:
+            if root < 0 or prefixes.end[root] < total:
+                prefixes.parent.append(root)
+                prefixes.end.append(total)
+                root = len(prefixes.end) - 1
+            prefixes.leaf[first : first + len(session)] = [root] * len(session)
+        first += len(session)
