@@ -173,7 +173,7 @@ def _with_default(section: Any, path: tuple[str, ...], value: object) -> Any:
         return section
     key, rest = path[0], path[1:]
     if rest:
-        return {**section, key: _with_default(section.get(key, {}), rest, value)}
+        return {**section, key: _with_default({} if section.get(key) is None else section[key], rest, value)}
     if section.get(key) is None and section.get("type", "default") == "default":
         return {**section, key: value}
     return section

@@ -41,9 +41,9 @@ class Scheduler(Section):
     max_sequences: Annotated[Count, Searchable()] = 256
     """Requests that one rank runs at once. The prefill role's default is 1."""
     prefill_schedule_interval: Count = 1
-    """vLLM with attention DP: prompts are admitted on every Nth step."""
+    """While requests decode, prompts run on every Nth step only, which lines up attention-DP ranks' prefills."""
     prefill_decode_interval: Annotated[int, Field(ge=0)] = 0
-    """SGLang: decode steps forced after a prefill step."""
+    """Decode steps forced after a prefill step."""
 
 
 class Capacity(Section):

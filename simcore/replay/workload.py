@@ -25,7 +25,6 @@ class Prefixes:
     parent: list[int]  # by segment; -1 for a root
     end: list[int]  # by segment
     leaf: list[int]  # by request; -1 when it shares nothing
-    warm: list[int] = field(default_factory=list)  # root segments that every cache holds from the start
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Turns a replay's records into a Prediction."""

@@ -1,0 +1,56 @@
+"""The result of one replay."""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+from simcore.config import Deployment
+from simcore.metrics.requests import Requests
+
+FORMAT_VERSION = "1.0"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    deployment: Deployment
+    """The input with every default resolved. Predicting it gives the same metrics."""
+    metrics: dict[str, float]
+    """The numbers of `prediction.json` that a seed fixes."""
+    warnings: list[str]
+    bottleneck: str
+    """One line on what limits the deployment."""
+    wall_time_ms: float
+    sections: dict[str, Any] = field(repr=False)
+    """The other keys of `prediction.json`, such as `memory`, `utilization` and `performance_model_metadata`."""
+    requests: Requests = field(repr=False)
+    timeline: dict[str, dict[str, list[float]]] = field(repr=False)
+    """With `capture`: each role's `time_ms`, `waiting`, `running` and `kv_use`."""
+    _rows: Callable[[], Iterator[dict[str, Any]]] | None = field(repr=False)
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """90% intervals by metric, where `op_level` priced a role."""
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """The rows of `requests.jsonl`."""
+        if self._rows is None:
+            raise ValueError("per-request records need `predict(config, capture=True)`")
+        return self._rows()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of `prediction.json`."""
+        per_second = 1000 / self.wall_time_ms
+        report = {
+            **self.metrics,
+            **deepcopy(self.sections),
+            "schema_version": FORMAT_VERSION,
+            "bottleneck": self.bottleneck,
+            "intervals": {name: list(bounds) for name, bounds in self.intervals.items()},
+            "warnings": list(self.warnings),
+            "kv_eviction_policy": "lru",
+            "power_w": None,
+            "power_coverage": None,
+            "wall_time_ms": self.wall_time_ms,
+            "processed_tokens_per_s": self.metrics["processed_tokens"] * per_second,
+            "processed_output_tokens_per_s": self.metrics["total_output_tokens"] * per_second,
+        }
+        return dict(sorted(report.items()))

@@ -1,0 +1,72 @@
+"""The flat numbers of prediction.json."""
+
+import numpy as np
+
+from simcore.config import Deployment
+from simcore.metrics.requests import REJECTIONS, Requests
+from simcore.metrics.series import describe, describe_gaps
+from simcore.replay.records import UNFINISHED, UNSENT, Records
+
+
+def summarize(deployment: Deployment, requests: Requests, records: Records) -> dict[str, float]:
+    done = requests.completed
+    completed = int(np.count_nonzero(done))
+    duration_ms = float(requests.end_ms.max(where=done, initial=0.0))
+    input_tokens = int(requests.input_tokens.sum(where=done))
+    output_tokens = int(requests.output_tokens.sum())
+    per_second = 1000 / duration_ms if duration_ms else 0.0
+    metrics: dict[str, float] = {
+        "num_requests": len(done) - records.status.count(UNSENT),
+        "completed_requests": completed,
+        "rejected_requests": sum(map(records.status.count, REJECTIONS)),
+        "unfinished_requests": records.status.count(UNFINISHED),
+        "shortened_requests": int(np.count_nonzero(done & (requests.output_tokens < requests.requested_output_tokens))),
+        "duration_ms": duration_ms,
+        "total_input_tokens": input_tokens,
+        "total_output_tokens": output_tokens,
+        "processed_tokens": input_tokens + output_tokens,
+        "request_throughput_rps": completed * per_second,
+        "input_throughput_tok_s": input_tokens * per_second,
+        "output_throughput_tok_s": output_tokens * per_second,
+        "total_throughput_tok_s": (input_tokens + output_tokens) * per_second,
+        "prefix_cache_reused_ratio": records.reused_tokens / max(input_tokens, 1),
+        "first_admission_prefix_cache_reused_ratio": records.first_reused_tokens / max(input_tokens, 1),
+        "committed_prefill_tokens": sum(usage.prefill_tokens for usage in records.usage.values()),
+        "preemptions": sum(usage.preemptions for usage in records.usage.values()),
+    }
+    series = {
+        "ttft": requests.ttft_ms,
+        "ttst": requests.ttst_ms,
+        "tpot": requests.tpot_ms,
+        "e2e_latency": requests.e2e_ms,
+    }
+    for name, times in series.items():
+        samples = times[~np.isnan(times)]
+        metrics |= describe(f"{name}_ms", samples)
+        if name != "ttst":
+            metrics[f"num_{name}_samples"] = len(samples)
+    metrics |= describe_gaps(records.gaps)
+    if deployment.evaluation.sla.has_bounds:
+        good = requests.good(deployment.evaluation.sla)
+        metrics["goodput_completed_requests"] = int(np.count_nonzero(good))
+        metrics["goodput_request_throughput_rps"] = metrics["goodput_completed_requests"] * per_second
+        metrics["goodput_output_throughput_tok_s"] = int(requests.output_tokens.sum(where=good)) * per_second
+    return metrics | _gpu_time(deployment, duration_ms / 1000)
+
+
+def _gpu_time(deployment: Deployment, seconds: float) -> dict[str, float]:
+    booked: dict[str, float] = {"prefill_gpus_per_worker": 0, "prefill_worker_seconds": 0.0}
+    for role, worker in deployment.engine.roles.items():
+        name = "prefill" if role == "prefill" else "decode"
+        booked[f"{name}_gpus_per_worker"] = worker.parallelism.gpus_per_worker
+        booked[f"{name}_worker_seconds"] = worker.parallelism.replicas * seconds
+    return booked | {"gpu_hours": deployment.engine.gpus * seconds / 3600}
+
+
+def request_warnings(metrics: dict[str, float], records: Records) -> list[str]:
+    """Says what became of every request that was not served in full."""
+    counts = {f"were rejected: {reason}": records.status.count(code) for code, reason in REJECTIONS.items()}
+    counts["had their output cut to fit `context_length` or the KV cache"] = int(metrics["shortened_requests"])
+    counts["were unfinished at `max_virtual_time_seconds`"] = records.status.count(UNFINISHED)
+    counts["were not sent before `max_virtual_time_seconds`"] = records.status.count(UNSENT)
+    return [f"{count:,} of {len(records.status):,} requests {fate}" for fate, count in counts.items() if count]

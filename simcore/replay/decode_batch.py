@@ -1,0 +1,132 @@
+"""The requests that are past their prompt, kept as running totals so that a step touches none of them."""
+
+from typing import final
+
+from simcore.replay.containers import Heap
+from simcore.replay.kv_pool import KvPool
+from simcore.replay.records import Gaps
+from simcore.replay.request import NEVER, Request
+
+
+@final
+class DecodeBatch:
+    """All members gain the same tokens in a step, so one `clock` of tokens tells each member's length.
+
+    A member's heap key is the clock at which it finishes. It is entitled to blocks for its length and the next
+    step's drafts; `owed` is what the pool has yet to hand over.
+    """
+
+    def __init__(self, pool: KvPool, drafts: int, gaps: Gaps) -> None:
+        self.pool = pool
+        self.drafts = drafts
+        self.gaps = gaps
+        self.members: Heap[Request] = Heap()
+        self.size = 0
+        self.clock = 0
+        self.kv_tokens = 0
+        self.tokens_to_go = 0
+        self.owed = 0
+        self.crossings = [0] * pool.block_size  # members that need a new block, by clock modulo block size
+        self.last_emit_ms = NEVER
+        self.newcomers: list[Request] = []  # their next gap is their own, or is their first and must be noted
+
+    def add(self, request: Request) -> None:
+        request.decoding = True
+        self.members.push(request, float(self.clock + request.output - request.emitted))
+        self.newcomers.append(request)
+        self.owed += self._count(request, 1) - request.table.blocks
+
+    def remove(self, request: Request) -> None:
+        """Brings the request's own fields up to date."""
+        request.decoding = False
+        request.emitted = self.emitted(request)
+        self.members.remove(request)
+        if len(self.newcomers) > 0 and request in self.newcomers:
+            self.newcomers.remove(request)
+        else:
+            request.last_token_ms = self.last_emit_ms
+        entitled = self._count(request, -1)
+        if request.emitted > request.output:
+            self.gaps.instant -= request.emitted - request.output
+            request.emitted = request.output
+        request.computed = max(request.known() - 1, request.prompt)
+        request.table.blocks = self.pool.blocks_for(request.computed)
+        # Blocks are alike, so whose debt the surplus cancels does not matter.
+        self.owed -= entitled - request.table.blocks
+        if self.owed < 0:
+            self.pool.deallocate(-self.owed)
+            self.owed = 0
+
+    def emitted(self, request: Request) -> int:
+        return request.output - (int(request.key) - self.clock)
+
+    def settle(self) -> None:
+        if self.owed > 0:
+            self.pool.allocate(self.owed)
+            self.owed = 0
+
+    def emit(self, now: float, tokens: int) -> None:
+        """Ends one step, in which every member gained `tokens`."""
+        regulars = self.size
+        if len(self.newcomers) > 0:
+            regulars -= self._greet(now, tokens)
+        if regulars > 0:
+            self.gaps.add(now - self.last_emit_ms, regulars)
+        if tokens > 1:
+            self.gaps.instant += (tokens - 1) * self.size
+        self.advance(now, tokens)
+
+    def advance(self, now: float, tokens: int) -> None:
+        block_size = self.pool.block_size
+        owed = self.size * (tokens // block_size)
+        phase = self.clock % block_size
+        for _ in range(tokens % block_size):
+            phase = phase + 1 if phase + 1 < block_size else 0
+            owed += self.crossings[phase]
+        self.owed += owed
+        self.clock += tokens
+        self.kv_tokens += tokens * self.size
+        self.tokens_to_go -= tokens * self.size
+        self.last_emit_ms = now
+
+    def quiet_steps(self, now: float) -> int:
+        """How many steps, the one just scheduled first, can run before one of them needs attention at its start."""
+        if len(self.newcomers) > 0 or self.last_emit_ms != now:
+            return 1
+        # Over one block's worth of steps, every member takes exactly one block.
+        sure_of_blocks = 1 + self.pool.available // self.size * self.pool.block_size
+        return min(int(self.members.nodes[0].key) - self.clock, sure_of_blocks)
+
+    def _count(self, request: Request, sign: int) -> int:
+        """Adds a request to the totals or takes it out, and returns the blocks that it is entitled to."""
+        length = request.known()
+        self.size += sign
+        self.kv_tokens += sign * length
+        self.tokens_to_go += sign * (request.output - request.emitted)
+        self.crossings[(self.clock + 1 - length - self.drafts) % self.pool.block_size] += sign
+        return self.pool.blocks_for(length + self.drafts)
+
+    def _greet(self, now: float, tokens: int) -> int:
+        """Notes the newcomers' tokens, and returns how many of them do not share the others' gap."""
+        apart = 0
+        newcomers = self.newcomers
+        self.newcomers = []
+        for request in newcomers:
+            if request.last_token_ms == NEVER or request.last_token_ms != self.last_emit_ms:
+                apart += 1
+                if request.last_token_ms != NEVER:
+                    self.gaps.add(now - request.last_token_ms, 1)
+            note_token(request, now)
+            if tokens > 1 and request.output > 1:
+                note_token(request, now)
+            if request.second_token_ms == NEVER and request.output > 1:
+                self.newcomers.append(request)
+        return apart
+
+
+def note_token(request: Request, now: float) -> None:
+    if request.first_token_ms == NEVER:
+        request.first_token_ms = now
+    elif request.second_token_ms == NEVER:
+        request.second_token_ms = now
+    request.last_token_ms = now

@@ -1,0 +1,175 @@
+"""One rank's paged KV memory, with a prefix cache that handles runs of blocks."""
+
+from typing import Final, final
+
+from simcore.replay.containers import Chain, Node
+from simcore.replay.cost import UNBOUNDED
+
+# Stands for cached blocks that no request will ask for. They matter all the same: older blocks leave before them.
+_UNWANTED: Final = -UNBOUNDED
+
+
+@final
+class Segment(Node):
+    """The leading `blocks` of a `Prefixes` segment that are in memory. A block belongs where its last token lies."""
+
+    def __init__(self, name: int) -> None:
+        super().__init__(name)
+        self.blocks = 0
+        self.users = 0
+
+
+@final
+class BlockTable:
+    """What one request holds in one pool."""
+
+    def __init__(self, path: list[int]) -> None:
+        self.path = path  # segments, root first; a negative one is the request's own and has no end
+        self.pinned: list[Segment] = []  # the leading segments of the path
+        self.blocks = 0
+        self.shared = 0  # the leading blocks, which belong to the pinned segments
+
+
+@final
+class KvPool:
+    def __init__(self, total: int, block_size: int, request_blocks: int, caching: bool, ends: list[int]) -> None:
+        self.total = total
+        self.block_size = block_size
+        self.request_blocks = request_blocks
+        self.caching = caching
+        self.ends = ends
+        self.free = total
+        self.available = total  # free, or cached with no user
+        self.least_available = total
+        self.held = 0  # summed over requests, so a shared block counts once for each
+        self.segments: dict[int, Segment] = {}
+        self.lru: Chain[Segment] = Chain()
+
+    def blocks_for(self, tokens: int) -> int:
+        return (tokens + self.block_size - 1) // self.block_size
+
+    def match(self, path: list[int], tokens: int) -> tuple[int, int]:
+        """How many whole blocks of the first `tokens` are cached, and how many of those are in use."""
+        if not self.caching or len(path) == 0:
+            return 0, 0
+        wanted = tokens // self.block_size
+        hits = 0
+        in_use = 0
+        for name in path:
+            segment = self.segments.get(name)
+            if segment is not None:
+                found = min(segment.blocks, wanted - hits)
+                hits += found
+                if segment.users > 0:
+                    in_use += found
+            if hits < self._end_block(name):
+                break
+        return hits, in_use
+
+    def admit(self, table: BlockTable, hits: int) -> None:
+        """Takes the blocks that `match` found, and the request's fixed state."""
+        if hits > 0:
+            self._attach(table, hits)
+            self.held += hits
+            table.blocks = hits
+        self.allocate(self.request_blocks)
+
+    def grow(self, table: BlockTable, tokens: int) -> bool:
+        missing = self.blocks_for(tokens) - table.blocks
+        if missing > self.available:
+            return False
+        if missing > 0:
+            self.allocate(missing)
+            table.blocks += missing
+        return True
+
+    def allocate(self, blocks: int) -> None:
+        self.available -= blocks
+        self.held += blocks
+        self.free -= blocks
+        while self.free < 0:
+            oldest = self.lru.first()
+            evicted = min(oldest.blocks, -self.free)
+            oldest.blocks -= evicted
+            self.free += evicted
+            if oldest.blocks == 0:
+                self.lru.remove(oldest)
+                self.segments.pop(oldest.order, None)
+        if self.available < self.least_available:
+            self.least_available = self.available
+
+    def deallocate(self, blocks: int) -> None:
+        self.available += blocks
+        self.held -= blocks
+        self.free += blocks
+
+    def publish(self, table: BlockTable, tokens: int) -> None:
+        """Offers the whole blocks among the first `tokens` to other requests."""
+        if self.caching and len(table.path) > 0:
+            self._attach(table, tokens // self.block_size)
+
+    def release(self, table: BlockTable, computed: int) -> None:
+        self.publish(table, computed)
+        self.deallocate(table.blocks - table.shared + self.request_blocks)
+        unwanted = computed // self.block_size - table.shared
+        # With nothing older in the cache, unwanted blocks would be the first to go, just as free ones are.
+        if unwanted > 0 and self.lru.size > 0:
+            if self.lru.last().order != _UNWANTED:
+                self.lru.append(Segment(_UNWANTED))
+            self.lru.last().blocks += unwanted
+            self.free -= unwanted
+        while len(table.pinned) > 0:
+            self._unpin(table.pinned.pop())
+        self.held -= table.shared
+        table.blocks = 0
+        table.shared = 0
+
+    def audit(self) -> None:
+        """Checks the books of a pool that no request uses."""
+        cached = 0
+        node = self.lru.head
+        while isinstance(node, Segment):
+            cached += node.blocks
+            node = node.behind
+        assert self.held == 0 and self.available == self.total == self.free + cached, "KV blocks were lost"
+
+    def _end_block(self, name: int) -> int:
+        return UNBOUNDED if name < 0 else self.ends[name] // self.block_size
+
+    def _attach(self, table: BlockTable, blocks: int) -> None:
+        """Makes the table's first `blocks` shared ones. A private copy of a block already cached is freed."""
+        depth = max(len(table.pinned) - 1, 0)
+        while table.shared < blocks and depth < len(table.path):
+            if depth == len(table.pinned):
+                table.pinned.append(self._pin(table.path[depth]))
+            segment = table.pinned[depth]
+            start = self._end_block(table.path[depth - 1]) if depth > 0 else 0
+            end = min(blocks, self._end_block(segment.order))
+            copies = min(end, start + segment.blocks, table.blocks) - table.shared
+            if copies > 0:
+                self.free += copies
+                self.available += copies
+            segment.blocks = max(segment.blocks, end - start)
+            table.shared = end
+            depth += 1
+
+    def _pin(self, name: int) -> Segment:
+        segment = self.segments.get(name)
+        if segment is None:
+            segment = Segment(name)
+            self.segments[name] = segment
+        elif segment.users == 0:
+            self.lru.remove(segment)
+            self.available -= segment.blocks
+        segment.users += 1
+        return segment
+
+    def _unpin(self, segment: Segment) -> None:
+        segment.users -= 1
+        if segment.users > 0:
+            return
+        if segment.blocks > 0:
+            self.lru.append(segment)
+            self.available += segment.blocks
+        else:
+            del self.segments[segment.order]

@@ -1,0 +1,125 @@
+"""What a replay writes down."""
+
+from typing import Final, final
+
+from simcore.replay.request import NEVER, Journey, Request
+
+# A request's status. Those from TOO_LONG_FOR_CONTEXT on are rejections.
+UNSENT: Final = 0
+UNFINISHED: Final = 1
+COMPLETED: Final = 2
+TOO_LONG_FOR_CONTEXT: Final = 3
+TOO_LONG_FOR_KV: Final = 4
+TOO_LONG_FOR_STEP: Final = 5
+
+# Why the head of a queue was left waiting.
+UNBLOCKED: Final = 0
+BY_KV: Final = 1
+BY_SEQUENCES: Final = 2
+BY_TOKENS: Final = 3
+BY_INTERVAL: Final = 4
+
+
+@final
+class Gaps:
+    """Every gap between two tokens of a request, in groups: alike, or growing evenly over a run of steps."""
+
+    def __init__(self) -> None:
+        self.gap_ms: list[float] = []
+        self.count: list[int] = []
+        self.run_first_ms: list[float] = []
+        self.run_growth_ms: list[float] = []
+        self.run_steps: list[int] = []
+        self.run_count: list[int] = []
+        self.instant = 0  # drafts accepted in one step have no gap between them
+        # Sums of 1 / gap and its square, which have no closed form over a run.
+        self.rate_sum = 0.0
+        self.rate_square_sum = 0.0
+
+    def add(self, gap_ms: float, count: int) -> None:
+        if gap_ms <= 0.0:
+            self.instant += count
+        elif count > 0:
+            self.gap_ms.append(gap_ms)
+            self.count.append(count)
+            self.rate_sum += count / gap_ms
+            self.rate_square_sum += count / (gap_ms * gap_ms)
+
+    def add_run(self, first_ms: float, growth_ms: float, steps: int, count: int) -> None:
+        if steps == 1 or growth_ms == 0.0:
+            self.add(first_ms, steps * count)
+            return
+        self.run_first_ms.append(first_ms)
+        self.run_growth_ms.append(growth_ms)
+        self.run_steps.append(steps)
+        self.run_count.append(count)
+        gap = first_ms
+        rates = 0.0
+        squares = 0.0
+        for _ in range(steps):
+            rate = 1.0 / gap
+            rates += rate
+            squares += rate * rate
+            gap += growth_ms
+        self.rate_sum += rates * count
+        self.rate_square_sum += squares * count
+
+
+@final
+class Usage:
+    """Totals over the steps of all ranks of a pool."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+        self.busy_ms = 0.0
+        self.prefill_ms = 0.0  # in steps that compute prompt tokens
+        self.prefill_steps = 0
+        self.chunks = 0
+        self.prefill_tokens = 0
+        self.past_tokens = 0
+        self.decode_steps = 0
+        self.decodes = 0
+        self.kv_tokens = 0
+        self.preemptions = 0
+        self.peak_blocks = 0  # of the fullest rank
+        self.blocked_by_kv_ms = 0.0
+        self.blocked_by_sequences_ms = 0.0
+        self.blocked_by_tokens_ms = 0.0
+        self.samples: list[tuple[float, int, int, int]] = []  # time, waiting, running, blocks in use
+
+    def add_time(self, duration_ms: float, blocked: int) -> None:
+        self.busy_ms += duration_ms
+        if blocked == BY_KV:
+            self.blocked_by_kv_ms += duration_ms
+        elif blocked == BY_SEQUENCES:
+            self.blocked_by_sequences_ms += duration_ms
+        elif blocked == BY_TOKENS:
+            self.blocked_by_tokens_ms += duration_ms
+
+
+@final
+class Records:
+    """Lists are indexed by request."""
+
+    def __init__(self, requests: int) -> None:
+        self.status = bytearray(requests)
+        self.arrival_ms = [NEVER] * requests
+        self.first_token_ms = [NEVER] * requests
+        self.second_token_ms = [NEVER] * requests
+        self.end_ms = [NEVER] * requests
+        self.output_tokens = [0] * requests
+        self.first_reused_tokens = 0
+        self.reused_tokens = 0
+        self.gaps = Gaps()
+        self.usage: dict[str, Usage] = {}
+        self.journeys: dict[int, Journey] = {}
+
+    def complete(self, request: Request, now: float) -> None:
+        index = request.order
+        self.status[index] = COMPLETED
+        self.first_token_ms[index] = request.first_token_ms
+        self.second_token_ms[index] = request.second_token_ms
+        self.end_ms[index] = now
+        self.output_tokens[index] = request.emitted
+        self.first_reused_tokens += request.first_reused
+        self.reused_tokens += request.reused

@@ -1,0 +1,301 @@
+"""What the engines' schedulers share: admitting, chunking, preempting and finishing requests."""
+
+from simcore.replay.containers import Chain
+from simcore.replay.cost import Batch
+from simcore.replay.decode_batch import DecodeBatch, note_token
+from simcore.replay.rank import Rank
+from simcore.replay.records import BY_INTERVAL, BY_KV, BY_SEQUENCES, BY_TOKENS, UNBLOCKED, Gaps, Usage
+from simcore.replay.request import NEVER, Request
+from simcore.replay.spec import PoolSpec
+
+
+class Scheduler:
+    """Forms the batches of one rank, or with pipeline stages one of its batches in flight. A policy adds `_fill`."""
+
+    def __init__(self, spec: PoolSpec, rank: Rank, gaps: Gaps, usage: Usage, left: list[Request]) -> None:
+        self.spec = spec
+        self.rank = rank
+        self.pool = rank.pool
+        self.gaps = gaps
+        self.usage = usage
+        self.left = left  # gets the requests that are done here
+        self.max_tokens = spec.max_batched_tokens
+        self.max_sequences = spec.max_sequences
+        self.shares_within_step = True
+        self.running: Chain[Request] = Chain()  # in admission order
+        self.decoding = DecodeBatch(rank.pool, spec.drafts, gaps)
+        self.partial: Request | None = None  # half-prefilled, and so the newest
+        self.batch = Batch()
+        self.chunked: list[Request] = []  # the requests with a chunk in the batch
+        self.budget = 0
+        self.blocked = UNBLOCKED
+        self.preempted = False
+        self.decodes_owed = 0  # steps to go before `prefill_decode_interval` lets prompts in again
+        self.now = 0.0
+
+    def schedule(self, now: float, step: int) -> bool:
+        """Forms the next batch, and says whether there is one."""
+        batch = self.batch
+        batch.chunks = batch.prefill_tokens = batch.past_tokens = 0
+        batch.decodes = batch.decode_tokens = batch.kv_tokens = 0
+        batch.chunk_ms = 0.0
+        self.budget = self.max_tokens
+        self.blocked = UNBLOCKED
+        self.now = now
+        if self.running.size == 0 and self.rank.queued() == 0:
+            return False
+        self.preempted = False
+        self._fill(step)
+        if batch.chunks + batch.decodes > 0:
+            return True
+        # A lone request that lost its blocks must not leave the rank idle.
+        return self.preempted and self.schedule(now, step)
+
+    def quiet_steps(self) -> int:
+        """How many steps would repeat this decode-only batch if nothing arrived."""
+        # A preempting step admits nobody, but the next one may; and so may any step that an interval lets through.
+        return 1 if self.preempted or self.blocked == BY_INTERVAL else self.decoding.quiet_steps(self.now)
+
+    def skip(self, steps: int, now: float) -> None:
+        """Ends `steps` quiet steps at `now`, and schedules the next one."""
+        batch = self.batch
+        self.usage.steps += steps
+        self.usage.decode_steps += steps
+        self.usage.decodes += steps * batch.decodes
+        self.usage.kv_tokens += steps * batch.kv_tokens + steps * (steps - 1) // 2 * batch.decodes
+        self.decodes_owed = max(self.decodes_owed - steps, 0)
+        self.decoding.advance(now, steps)
+        self.decoding.settle()
+        batch.kv_tokens = self.decoding.kv_tokens
+
+    def complete(self, now: float, duration_ms: float, tokens: int) -> None:
+        """Ends the scheduled step, in which each decoding request gained `tokens`."""
+        batch = self.batch
+        usage = self.usage
+        usage.steps += 1
+        self.add_time(duration_ms)
+        self.decodes_owed = self.spec.prefill_decode_interval if batch.chunks > 0 else max(self.decodes_owed - 1, 0)
+        if batch.decodes > 0:
+            usage.decode_steps += 1
+            usage.decodes += batch.decodes
+            usage.kv_tokens += batch.kv_tokens
+            self.decoding.emit(now, tokens)
+            while self.decoding.members.due(float(self.decoding.clock)):
+                request = self.decoding.members.nodes[0]
+                self.decoding.remove(request)
+                self._finish(request)
+        if batch.chunks > 0:
+            usage.prefill_steps += 1
+            usage.prefill_ms += duration_ms
+            usage.chunks += batch.chunks
+            usage.prefill_tokens += batch.prefill_tokens
+            usage.past_tokens += batch.past_tokens
+            for request in self.chunked:
+                self._end_chunk(request, now)
+            self.chunked.clear()
+
+    def add_time(self, duration_ms: float) -> None:
+        self.usage.add_time(duration_ms, BY_KV if self.rank.reserving.size > 0 else self.blocked)
+
+    def reserve(self, request: Request) -> bool:
+        """Sets KV aside for a prompt that a prefill worker will send."""
+        table = request.other_table
+        hits, in_use = self.pool.match(table.path, request.prompt)
+        if self.rank.waiting.size > 0 or not self._fits(request, hits, in_use):
+            return False
+        self.pool.admit(table, hits)
+        self.pool.grow(table, request.prompt)
+        self.rank.final_blocks += self._final_blocks(request)
+        request.transfer_tokens = (table.blocks - hits) * self.pool.block_size
+        if request.journey is not None:
+            request.journey.destination_reused_tokens = hits * self.pool.block_size
+        return True
+
+    def free_sent(self, request: Request) -> None:
+        self.pool.release(request.other_table, request.prompt)
+        self.rank.final_blocks -= self._final_blocks(request)
+
+    # A policy's decisions.
+
+    def _fill(self, step: int) -> None:
+        raise NotImplementedError
+
+    def _fits(self, request: Request, hits: int, in_use: int) -> bool:
+        """Whether there is KV to admit a request that has `hits` cached blocks, `in_use` of them by others."""
+        return self.pool.blocks_for(request.known()) + self.pool.request_blocks - in_use <= self.pool.available
+
+    def _reusable(self, request: Request) -> int:
+        # The last token is computed even on a full hit, because its logits give the next one.
+        return request.known() - 1
+
+    def _chunk(self, request: Request, tokens: int) -> int:
+        """How many of the `tokens` that a waiting request has left to compute go into this step."""
+        # Recomputation is always chunked: it may have outgrown the budget.
+        if self.spec.chunked_prefill or request.emitted > 0:
+            return min(tokens, self.budget)
+        return tokens if tokens <= self.budget else 0
+
+    def _victim(self) -> Request:
+        return self.running.last()
+
+    # What a policy builds a step from.
+
+    def _make_room(self) -> None:
+        """Gives the decoding requests their next blocks, preempting if need be."""
+        while self.decoding.owed > self.pool.available:
+            self._preempt(self._victim())
+        self.decoding.settle()
+
+    def _add_decodes(self) -> None:
+        self.batch.decodes = self.decoding.size
+        self.batch.decode_tokens = self.decoding.size * (1 + self.spec.drafts)
+        self.batch.kv_tokens = self.decoding.kv_tokens
+
+    def _may_prefill(self, step: int) -> bool:
+        """The two intervals protect decoding requests, so they hold nothing back when there are none."""
+        if self.decoding.size == 0 or (self.decodes_owed == 0 and step % self.spec.prefill_schedule_interval == 0):
+            return True
+        if self.partial is not None or self.rank.waiting.size > 0:
+            self.blocked = BY_INTERVAL
+        return False
+
+    def _continue_partial(self) -> bool:
+        """Adds the half-prefilled request's next chunk, unless there is no KV for it."""
+        request = self.partial
+        return request is None or self._add_chunk(request, min(request.known() - request.computed, self.budget))
+
+    def _admit_waiting(self) -> None:
+        waiting = self.rank.waiting
+        while waiting.size > 0 and self._has_slot():
+            if self.budget <= 0 or self.partial is not None:
+                self.blocked = BY_TOKENS
+                return
+            request = waiting.first()
+            hits, in_use = self.pool.match(request.table.path, self._reusable(request))
+            if not self._fits(request, hits, in_use):
+                self.blocked = BY_KV
+                return
+            reused = hits * self.pool.block_size
+            tokens = self._chunk(request, request.known() - reused)
+            if tokens == 0 and reused < request.known():
+                self.blocked = BY_TOKENS
+                return
+            waiting.remove(request)
+            self.pool.admit(request.table, hits)
+            self.rank.final_blocks += self._final_blocks(request)
+            request.computed = reused
+            self._run(request, reused)
+            if tokens == 0:
+                self._decode(request)
+            elif not self._add_chunk(request, tokens):
+                self._preempt(request)
+                return
+
+    def _admit_received(self) -> None:
+        received = self.rank.received
+        while received.size > 0 and self._has_slot():
+            if self.budget <= self.spec.drafts:
+                self.blocked = BY_TOKENS
+                return
+            request = received.first()
+            if not self.pool.grow(request.table, request.prompt + self.spec.drafts):
+                self.blocked = BY_KV
+                return
+            received.remove(request)
+            self._run(request, 0)
+            self._decode(request)
+
+    def _preempt(self, request: Request) -> None:
+        if request.decoding:
+            self.decoding.remove(request)
+        if request is self.partial:
+            self.partial = None
+        if self.pool.caching and request.table.path is request.path:
+            # Its own blocks get a name only now, when it first has a reason to look for them.
+            request.table.path = [*request.path, -1 - request.order]
+        self._stop(request)
+        self._release(request)
+        self.rank.waiting.prepend(request)
+        self.usage.preemptions += 1
+        self.preempted = True
+        self.blocked = BY_KV
+
+    def _has_slot(self) -> bool:
+        rank = self.rank
+        if rank.running >= self.max_sequences:
+            self.blocked = BY_SEQUENCES
+            return False
+        # The batches in flight through a pipeline take even shares of the rank's requests.
+        stages = self.spec.stages
+        return stages == 1 or self.running.size * stages < min(rank.running + rank.queued(), self.max_sequences)
+
+    def _final_blocks(self, request: Request) -> int:
+        tokens = request.prompt + request.output + self.spec.drafts if self.spec.emits else request.prompt
+        return self.pool.blocks_for(tokens) + self.pool.request_blocks
+
+    def _run(self, request: Request, reused: int) -> None:
+        self.running.append(request)
+        self.rank.running += 1
+        if request.admissions == 0:
+            request.first_reused = reused
+        request.admissions += 1
+        request.reused = max(request.reused, reused)
+        if request.journey is not None:
+            request.journey.admissions.append((self.spec.role, self.now, reused))
+
+    def _decode(self, request: Request) -> None:
+        """Lets a request whose prompt needs no computing decode in this very step."""
+        self.rank.prefilled(request)
+        self.decoding.add(request)
+        self.decoding.settle()
+        self.budget -= 1 + self.spec.drafts
+
+    def _add_chunk(self, request: Request, tokens: int) -> bool:
+        past = request.computed
+        if not self.pool.grow(request.table, past + tokens):
+            return False
+        request.computed += tokens
+        if self.shares_within_step:
+            self.pool.publish(request.table, request.computed)
+        self.partial = request if request.computed < request.known() else None
+        self.chunked.append(request)
+        self.budget -= tokens
+        batch = self.batch
+        batch.chunks += 1
+        batch.prefill_tokens += tokens
+        batch.past_tokens += past
+        batch.chunk_ms += self.spec.cost.chunk_ms(tokens, past)
+        return True
+
+    def _end_chunk(self, request: Request, now: float) -> None:
+        if not self.shares_within_step:
+            self.pool.publish(request.table, request.computed)
+        if request is self.partial:
+            return
+        self.rank.prefilled(request)
+        if not self.spec.emits:
+            self._stop(request)
+            self.left.append(request)
+            return
+        if request.output > 0:
+            if request.last_token_ms != NEVER:
+                self.gaps.add(now - request.last_token_ms, 1)
+            note_token(request, now)
+            request.emitted += 1
+        if request.emitted < request.output:
+            self.decoding.add(request)
+        else:
+            self._finish(request)
+
+    def _finish(self, request: Request) -> None:
+        self._stop(request)
+        self._release(request)
+        self.left.append(request)
+
+    def _stop(self, request: Request) -> None:
+        self.running.remove(request)
+        self.rank.running -= 1
+
+    def _release(self, request: Request) -> None:
+        self.pool.release(request.table, request.computed)
+        self.rank.final_blocks -= self._final_blocks(request)
