@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -14,7 +15,7 @@ from simcore.errors import SweeperError
 _DELIMITERS = ",;\t| "
 _TITLE_LINES = 50
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
-_GROUP_MARKS = " '\u2019_\xa0\u202f\u2009"
+_GROUP_MARKS = " '\u2019_"
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Table:
 
     def _read_localized(self, name: str, whole: bool) -> NDArray[np.float64]:
         """Reads the column with a decimal point and with a decimal comma, and takes the one that fits it."""
-        cells = self.texts(name)
+        cells = [unicodedata.normalize("NFKC", cell) for cell in self.texts(name)]
         point, comma = _parse(cells, ".", ","), _parse(cells, ",", ".")
         point_fits, comma_fits = _is_valid(point, whole), _is_valid(comma, whole)
         if point_fits.sum() != comma_fits.sum():
@@ -85,6 +86,8 @@ class Table:
         differs = point_fits & comma_fits & (point != comma)
         if not differs.any() or ("," not in "".join(cells) and self.delimiter != ";" and not whole):
             return point
+        if whole and any(cell.isdigit() for cell in cells):  # decimals would have been written in every cell
+            return np.where(np.abs(point) > np.abs(comma), point, comma)
         row = int(differs.argmax())
         raise self.fail(
             row,
@@ -141,7 +144,9 @@ def read_table(
                 if len(cells) <= max(index for index, _ in picks[: len(required)]) or any(
                     map(str.strip, cells[width:])
                 ):
-                    raise error(f"{source}, line {start}: has {len(cells)} cells, but the header has {width}; mend it")
+                    raise error(
+                        f"{source}, line {start}: the header has {width} cells and this row {len(cells)}; mend it"
+                    )
                 cells += [""] * (width - len(cells))
             table.lines.append(start)
             for index, column in picks:
@@ -157,7 +162,9 @@ def _lines(text: str) -> Iterator[str]:
 
 def _is_not_a_row(cells: list[str], header: Header) -> bool:
     joined = "".join(cells).strip()
-    return not joined or cells[0].startswith("#") or fold(joined) == "".join(header.names)
+    if joined.startswith("#"):  # a spreadsheet's error, such as #N/A, is no comment
+        return joined.startswith("# ") or len(cells) == 1
+    return not joined or fold(joined) == "".join(header.names)
 
 
 def _is_valid(values: NDArray[np.float64], whole: bool) -> NDArray[np.bool_]:

@@ -64,7 +64,10 @@ def decode(data: bytes, max_bytes: int = MAX_FILE_BYTES) -> str:
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     # Joined files carry a byte-order mark at each seam, and DOS tools end a file with Ctrl-Z.
-    return text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
+    text = text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
+    if text.startswith("```"):  # pasted from Markdown; the fence's line stays, empty, to keep the numbering
+        text = "\n" + text.partition("\n")[2].rstrip().removesuffix("```")
+    return text
 
 
 def _encoding(data: bytes) -> str:

@@ -45,7 +45,10 @@ def validate(model: type[M], raw: Mapping[str, Any], source: str = "") -> M:
     except ValidationError as invalid:
         findings = [_locate(model, error) for error in invalid.errors(include_url=False)]
     first = min(findings, key=_rank)
+    lacking = [one.path[-1] for one in findings if one.error["type"] == "missing" and one.path[:-1] == first.path[:-1]]
     problem = _describe(first, [other for other in findings if other.path == first.path], model)
+    if first.error["type"] == "extra_forbidden" and (meant := difflib.get_close_matches(first.path[-1], lacking)):
+        problem = f"unknown key; did you mean `{meant[0]}`?"
     raise ConfigError(": ".join(part for part in (source, ".".join(first.path), problem) if part))
 
 

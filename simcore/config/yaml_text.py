@@ -16,7 +16,7 @@ except ImportError:
     from yaml import SafeDumper, SafeLoader  # type: ignore[assignment]
 
 _TAG = "tag:yaml.org,2002:"
-_INDENT = re.compile(r"^[ \t\xa0]+", re.MULTILINE)
+_LAYOUT_SPACE = re.compile(r"^[ \t\xa0-]+|[:,] *\xa0[ \xa0]*", re.MULTILINE)
 
 
 def _refusal(problem: str, mark: Any) -> yaml.MarkedYAMLError:
@@ -48,8 +48,8 @@ class _Dumper(SafeDumper):
 
 def parse_yaml(text: str, source: str) -> Any:
     """The value of a one-document text, with each alias a copy of its own."""
-    # Text pasted from a web page is often indented with no-break spaces, which YAML takes as part of the key.
-    text = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " "), text)
+    # Text pasted from a web page is often laid out with no-break spaces, which YAML takes as part of the key.
+    text = _LAYOUT_SPACE.sub(lambda space: space[0].replace("\xa0", " "), text)
     try:
         _check_size(text)
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]

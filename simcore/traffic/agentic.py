@@ -19,7 +19,7 @@ def read_agentic_mooncake(rows: Iterable[Row], reading: Reading) -> Trace:
     rows = iter(rows)
     first = next(rows)
     versioned = first.fields.get("schema") == SCHEMA
-    if versioned and first.fields.get("version") != 2:
+    if versioned and first.fields.get("version") not in (2, "2"):
         raise first.fail(f"only `version: 2` of `{SCHEMA}` is supported")
     if versioned:
         reading.adopt_block_size(first.tokens("block_size"), reading.source)

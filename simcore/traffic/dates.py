@@ -17,6 +17,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?")
 _ISO_DAY = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
 _WANTED = "a date and time, such as 2023-11-16 18:17:03.979"
 _DAY_MS = 86_400_000
+_SERIAL_2020, _SERIAL_2040 = 43_831, 51_136
 
 
 def elapsed_ms(table: Table, name: str) -> NDArray[np.float64]:
@@ -43,8 +44,10 @@ def elapsed_ms(table: Table, name: str) -> NDArray[np.float64]:
 
 
 def _from_epoch(table: Table, name: str) -> NDArray[np.float64]:
-    """Unix times between 2001 and 2286, whose size tells their unit."""
+    """A spreadsheet's day numbers, or Unix times between 2001 and 2286, whose size tells their unit."""
     values = table.numbers(name)
+    if values.min() >= _SERIAL_2020 and values.max() < _SERIAL_2040 and np.ptp(values) < 100:
+        return np.asarray(np.round((values - values.min()) * _DAY_MS, 2))
     per_second = next((unit for unit in (1e3, 1e6, 1e9) if 1e9 <= values[0] / unit < 1e10), 1.0)
     table.require(name, (values >= 1e9 * per_second) & (values < 1e10 * per_second), f"{_WANTED}, or a Unix time")
     return np.asarray((values - values.min()) * (1000 / per_second))

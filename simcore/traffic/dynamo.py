@@ -1,5 +1,7 @@
 """NVIDIA Dynamo's request traces."""
 
+import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from itertools import pairwise
 
@@ -20,6 +22,7 @@ def read_dynamo(rows: Iterable[Row], reading: Reading) -> Trace:
     by_id: dict[str, Request] = {}
     ended_ms: dict[Request, float] = {}
     sessions: dict[str, list[Request]] = {}
+    parents: dict[str, str] = {}
     for event in map(unwrap, rows):
         reading.rows += 1
         if event.fields.get("schema") != SCHEMA:
@@ -33,22 +36,28 @@ def read_dynamo(rows: Iterable[Row], reading: Reading) -> Trace:
             raise event.fail(f"`request_id` {name!r} came before; remove the repeat")
         request = by_id[name] = _request(fields, reading)
         if event.has("agent_context"):
-            request.session_id = event.part("agent_context").label("session_id")
+            context = event.part("agent_context")
+            request.session_id = context.label("session_id")
+            if parent := context.optional_label("parent_session_id"):
+                parents[request.session_id] = parent
             sessions.setdefault(request.session_id, []).append(request)
             took_ms = fields.optional_number("total_time_ms")
             received_ms = request.time_ms or 0.0
             ended_ms[request] = event.number("event_time_unix_ms") if took_ms is None else received_ms + took_ms
 
     # Rows are written as requests end, and to several files.
-    requests = sorted(by_id.values(), key=lambda request: (request.time_ms, request.request_id))
+    requests = sorted(by_id.values(), key=_arrival)
     for number, request in enumerate(requests, 1):
         request.session_id = request.session_id or f"request_{number}"
     if not sessions:
         return assemble("dynamo", [[request] for request in requests], reading)
     for session in sessions.values():
-        session.sort(key=lambda request: (request.time_ms, request.request_id))
+        session.sort(key=_arrival)
         for earlier, later in pairwise(session):
-            later.waits = [_wait(earlier, later, ended_ms[earlier])]
+            _follow(earlier, later, ended_ms[earlier])
+    for child, parent in parents.items():
+        if parent in sessions and parent != child:
+            _spawn_and_join(sessions[parent], sessions[child], ended_ms[sessions[child][-1]])
     for request in requests:
         request.time_ms = None if request.waits else request.time_ms
     return assemble_plays("dynamo", requests, reading)
@@ -81,9 +90,21 @@ def _request(fields: Row, reading: Reading) -> Request:
     )
 
 
-def _wait(earlier: Request, later: Request, ended_ms: float) -> Wait:
-    """The recorded idle gap. A request that overlapped the earlier one did not need its answer."""
+def _arrival(request: Request) -> tuple[float, str]:
+    return request.time_ms or 0.0, request.request_id or ""
+
+
+def _follow(earlier: Request, later: Request, ended_ms: float) -> None:
+    """Keeps the recorded idle gap. A request that overlapped the earlier one did not need its answer."""
     earlier_ms, later_ms = earlier.time_ms or 0.0, later.time_ms or 0.0
-    if later_ms >= ended_ms:
-        return Wait(earlier, later_ms - ended_ms)
-    return Wait(earlier, later_ms - earlier_ms, on_dispatch=True)
+    overlaps = later_ms < ended_ms
+    later.waits = (*later.waits, Wait(earlier, later_ms - (earlier_ms if overlaps else ended_ms), overlaps))
+
+
+def _spawn_and_join(parent: list[Request], child: list[Request], child_ended_ms: float) -> None:
+    """A subagent starts from its parent's latest turn, and the parent's first turn after its end waits for it."""
+    if before := bisect_left(parent, _arrival(child[0]), key=_arrival):
+        _follow(parent[before - 1], child[0], math.inf)
+    after = bisect_right(parent, max((child_ended_ms, ""), _arrival(child[-1])), key=_arrival)
+    if after < len(parent):
+        _follow(child[-1], parent[after], child_ended_ms)
