@@ -14,6 +14,27 @@ KvFormat = Literal["bfloat16", "float16", "fp8"]
 
 ESTIMATION_MODES = {"op_level": "op_level", "fpm_interpolation": "fpm"}
 
+# What `aisimulate recommend` writes into every file. It tunes estimators that Sweeper does not have.
+_SAMPLING = {"sampling": {"bins_per_axis": [4, 4], "max_observations": 64}, "min_observations": 5}
+_DEFAULT_ESTIMATOR_CONFIG = {
+    "features": {"attention_kv_weight": 1.0, "prefill_attention_pair_weight": 1.0, "ffn_token_weight": 1.0},
+    "op_level": {},
+    "fpm_interpolation": {"method": "sol"},
+    "fpm_regression": {
+        **_SAMPLING,
+        "fit": {"kind": "standardized_nnls", "singular_ridge_scale": 1e-9, "rebuild_interval": None},
+    },
+    "correction": {
+        **_SAMPLING,
+        "enabled": True,
+        "feature_space": "legacy_workload",
+        "factor_bounds": {"min": 0.5, "max": 2.0},
+        "max_num_tokens": 8192,
+        "max_batch_size": 512,
+        "max_kv_tokens": 2_000_000,
+    },
+}
+
 
 class Datasheet(Section):
     """A GPU that Sweeper does not know. Its predictions are marked uncalibrated."""
@@ -42,8 +63,8 @@ class Precisions(Section):
     unsupported: ClassVar[Unsupported] = {
         "database_mode": ("SILICON", "HYBRID"),
         "fallback_policy": ("deny",),
-        "estimator_config": ({},),
-        "transfer_policy": (),
+        "estimator_config": ({}, _DEFAULT_ESTIMATOR_CONFIG),
+        "transfer_policy": (["xshape", "xquant", "xprofile", "xop"],),
     }
 
     gemm_quant_mode: Annotated[GemmFormat | None, Searchable()] = None
@@ -87,12 +108,21 @@ class Timing(Precisions):
     fpm_parquet_path: str | None = None
     """`fpm` only: a whole-forward table to read, in place of the bundled ones."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_aisimulate_data(cls, raw: Any) -> Any:
+        """`aisimulate recommend` names its own bundled data here, for which ours stands."""
+        if not isinstance(raw, Mapping) or "systems_paths" not in raw:
+            return raw
+        paths = raw["systems_paths"] or []
+        if not isinstance(paths, list) or any("aisimulate_core" not in str(path) for path in paths):
+            raise ValueError("`systems_paths` is not supported for one role; move it to `engine.systems_paths`")
+        return {key: value for key, value in raw.items() if key != "systems_paths"}
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.forward_model == "fpm" and self.type != "default":
             raise ValueError(f"`forward_model: fpm` needs `type: default`, not `{self.type}`; change one of them")
-        if self.fpm_parquet_path and self.forward_model != "fpm":
-            raise ValueError("`fpm_parquet_path` needs `forward_model: fpm`; set it, or remove the path")
         given = [self.prefill_ms is not None, self.decode_ms is not None]
         if self.type == "fixed" and not all(given):
             raise ValueError("`type: fixed` needs both `prefill_ms` and `decode_ms`")

@@ -1,0 +1,86 @@
+"""GPUs: the bundled ones, and those that a user describes from a datasheet."""
+
+import math
+from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple
+
+from simcore import data
+from simcore.config.messages import suggest
+from simcore.config.timing import Datasheet
+from simcore.errors import CatalogError
+
+
+class Card(NamedTuple):
+    """Rates are a second, and links one way for each GPU."""
+
+    name: str
+    memory_bytes: int
+    memory_bandwidth: float
+    bf16_flops: float
+    fp8_flops: float  # 0 without such tensor cores
+    fp4_flops: float
+    link_bandwidth: float
+    gpus_per_node: int  # joined by that link: a whole rack on GB200 and GB300
+    network_bandwidth: float
+    measured: tuple[tuple[str, str], ...] = ()  # backend and version of its kernel tables
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return dict(self.measured)
+
+    @property
+    def generation(self) -> str:
+        """Named after the narrowest format that its tensor cores compute in."""
+        return "fp4" if self.fp4_flops else "fp8" if self.fp8_flops else "bf16"
+
+    def flops(self, format: str) -> float:
+        """A format without tensor cores of its own is widened to BF16. MXFP4 weights meet FP8 activations."""
+        if format in ("fp8", "fp8_block") or (format == "mxfp4" and self.fp4_flops):
+            return self.fp8_flops or self.bf16_flops
+        return (format == "nvfp4" and self.fp4_flops) or self.bf16_flops
+
+
+@cache
+def bundled_cards() -> dict[str, Card]:
+    stored = data.read_json("cards.json")["cards"]
+    return {
+        name: Card(name=name, **{**figures, "measured": tuple(figures["measured"].items())})
+        for name, figures in stored.items()
+    }
+
+
+def find_card(name: str, datasheets: Mapping[str, Datasheet] | None = None) -> Card:
+    datasheets = datasheets or {}
+    if sheet := datasheets.get(name):
+        if name in bundled_cards():
+            raise CatalogError(f"engine.datasheets: `{name}` is a bundled GPU; give the datasheet another id")
+        return Card(
+            name=name,
+            memory_bytes=round(sheet.memory_gb * 1e9),
+            memory_bandwidth=sheet.memory_gb_per_second * 1e9,
+            bf16_flops=sheet.bf16_tflops * 1e12,
+            fp8_flops=(sheet.fp8_tflops or 0) * 1e12,
+            fp4_flops=(sheet.fp4_tflops or 0) * 1e12,
+            link_bandwidth=sheet.link_gb_per_second * 1e9,
+            gpus_per_node=sheet.gpus_per_node,
+            network_bandwidth=sheet.network_gb_per_second * 1e9,
+        )
+    if name not in bundled_cards():
+        known = [*bundled_cards(), *datasheets]
+        begun = [card for card in known if name and card.startswith(name.lower())]
+        hint = f"did you mean `{begun[-1]}`?" if begun else suggest(name, known)
+        raise CatalogError(f"engine.hardware: unknown GPU `{name}` (others go under `engine.datasheets`); {hint}")
+    return bundled_cards()[name]
+
+
+@cache
+def measured_twin(card: Card) -> Card:
+    """The card itself if it has kernel tables, or else the likest that has."""
+
+    def distance(other: Card) -> float:
+        rates = ("memory_bandwidth", "bf16_flops", "link_bandwidth")
+        gaps = sum(abs(math.log(getattr(card, rate) / getattr(other, rate))) for rate in rates)
+        return gaps + 2 * (card.generation != other.generation)
+
+    return card if card.measured else min((other for other in bundled_cards().values() if other.measured), key=distance)

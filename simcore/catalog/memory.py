@@ -1,0 +1,140 @@
+"""What one GPU of a worker holds, and how much KV each engine's rule leaves room for."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from simcore.catalog.formats import BYTES
+from simcore.catalog.hardware import find_card
+from simcore.catalog.model import Model
+from simcore.catalog.shapes import Shape
+from simcore.catalog.sources import load_model
+from simcore.config.base import Role
+from simcore.config.engine import Engine
+from simcore.config.worker import Worker
+
+# With the sampler's buffers this gives the 1.15 GiB that vLLM 0.19 set aside for Llama-3.1-8B on an RTX 4090.
+RUNTIME_BYTES = 400 << 20
+COLLECTIVE_BYTES = 392 << 20
+LOGIT_COPIES = 6  # FP32 copies of the logits that are alive while sampling
+
+
+class Memory(NamedTuple):
+    """Of the fullest GPU. Tokens and blocks are those of one attention-DP rank's pool."""
+
+    total_bytes: int
+    weights_bytes: int
+    activations_bytes: int
+    runtime_bytes: int
+    kv_bytes: int  # not positive when the weights do not fit
+    kv_bytes_per_token: int
+    kv_bytes_per_request: int  # window layers and recurrent state
+    block_size: int
+
+    @property
+    def kv_blocks(self) -> int:
+        return max(0, self.kv_bytes) // (self.kv_bytes_per_token * self.block_size)
+
+    @property
+    def request_blocks(self) -> int:
+        return -(-self.kv_bytes_per_request // (self.kv_bytes_per_token * self.block_size))
+
+    @property
+    def kv_capacity_tokens(self) -> int:
+        return self.kv_blocks * self.block_size
+
+    @property
+    def fits(self) -> bool:
+        return self.kv_blocks > self.request_blocks
+
+
+def served_model(engine: Engine, role: Role) -> Model:
+    """The model in the formats that this role runs it in."""
+    model, timing = load_model(engine.model), engine.roles[role].timing
+    formats = model.formats.overridden(
+        timing.gemm_quant_mode or engine.gemm_quant_mode,
+        timing.moe_quant_mode or engine.moe_quant_mode,
+        timing.kvcache_quant_mode or engine.kvcache_quant_mode,
+    )
+    return model._replace(formats=formats)
+
+
+def context_length(engine: Engine, role: Role) -> int:
+    limit = engine.roles[role].context_length or engine.context_length
+    return load_model(engine.model).max_context if limit == "max" else limit
+
+
+def size_role(engine: Engine, role: Role, shape: Shape | None = None, model: Model | None = None) -> Memory:
+    """`shape` and `model` stand in for the role's own. A fixed capacity is taken as given."""
+    worker, model = engine.roles[role], model or served_model(engine, role)
+    shape, cache, capacity = shape or Shape.of(worker.parallelism), worker.kv_cache, worker.kv_cache.capacity
+    total = find_card(engine.hardware_of(role), engine.datasheets).memory_bytes
+    drafting = engine.nextn > 0
+    weights = weights_bytes(model, shape, drafting)
+    per_token, per_request = kv_bytes(model, shape, context_length(engine, role), drafting)
+    if cache.bytes_per_token != "auto":
+        per_token = cache.bytes_per_token
+    activations = _activations_bytes(model, shape, worker, engine.backend)
+    runtime = RUNTIME_BYTES + COLLECTIVE_BYTES * (shape.gpus > 1)
+    fraction = capacity.memory_fraction or 0.0
+    if capacity.type == "fixed":
+        room = capacity.bytes or (capacity.blocks or 0) * cache.block_size * per_token
+    elif engine.backend == "vllm":
+        room = int(fraction * total) - weights - activations - runtime
+    elif engine.backend == "sglang":
+        # Activations live outside the fraction, and must still find room there.
+        room = min(int(fraction * total), total - activations - runtime) - weights
+    else:
+        room = int(fraction * (total - weights - activations - runtime))
+    room -= capacity.cuda_graph_reserved_bytes
+    return Memory(total, weights, activations, runtime, room, per_token, per_request, cache.block_size)
+
+
+@lru_cache(maxsize=4096)
+def weights_bytes(model: Model, shape: Shape, drafting: bool = False) -> int:
+    layers = sum(one.layers * one.outputs * one.inputs * BYTES[one.format] for one in model.matrices(shape.tensor))
+    layers += model.layers * 2 * model.hidden * 2  # two BF16 norms a layer
+    if experts := model.experts:
+        one_expert = model.mlp_matrices * model.hidden * experts.width / shape.moe_tensor * BYTES[model.formats.experts]
+        layers += experts.layers * math.ceil(experts.routed / shape.moe_expert) * one_expert
+    # The first stage holds the embedding and the last the output head.
+    vocabularies = 1 if model.tied_embeddings or shape.pipeline > 1 else 2
+    vocabulary = vocabularies * math.ceil(model.vocabulary / shape.tensor) * model.hidden * 2
+    return round(layers * _stage_share(model, shape, drafting) + vocabulary)
+
+
+@lru_cache(maxsize=4096)
+def kv_bytes(model: Model, shape: Shape, context: int, drafting: bool = False) -> tuple[int, int]:
+    """For each token, and for each request on top of its tokens."""
+    if model.latent:
+        width = model.latent.kv_rank + model.latent.rope_dim
+    else:
+        width = 2 * model.kv_heads_on_gpu(shape.tensor) * model.head_dim
+    layer = width * BYTES[model.formats.kv]
+    # The pool is counted in tokens, so one layer is billed by the token even if all have windows.
+    windowed = min(model.window_layers, model.attention_layers - 1) if model.window < context else 0
+    per_token, per_request = (model.attention_layers - windowed) * layer, windowed * model.window * layer
+    if indexer := model.indexer:
+        per_token += indexer.layers * (indexer.head_dim + 4)  # an FP8 key and its scale
+    if linear := model.linear:
+        state = 4 * linear.value_heads * linear.key_dim * linear.value_dim
+        channels = 2 * linear.key_heads * linear.key_dim + linear.value_heads * linear.value_dim
+        per_request += linear.layers * (state + 2 * channels * (linear.conv_width - 1)) / shape.tensor
+    share = _stage_share(model, shape, drafting)
+    return max(1, round(per_token * share)), round(per_request * share)
+
+
+def _stage_share(model: Model, shape: Shape, drafting: bool) -> float:
+    return (math.ceil(model.layers / shape.pipeline) + drafting) / model.layers
+
+
+def _activations_bytes(model: Model, shape: Shape, worker: Worker, backend: str) -> int:
+    """The peak of a full step or of sampling, whichever is higher."""
+    tokens = worker.scheduler.max_batched_tokens // (shape.attention_data if backend == "sglang" else 1)
+    widest = 3 * model.dense_width / shape.tensor
+    if experts := model.experts:
+        pairs = shape.attention_data * experts.top_k / shape.moe_expert
+        widest = max(widest, pairs * (3 * experts.width / shape.moe_tensor + model.hidden))
+    step = 2 * tokens * (2 * model.hidden + widest)
+    sampling = LOGIT_COPIES * 4 * min(worker.scheduler.max_sequences, 256) * model.vocabulary
+    return round(max(step, sampling))

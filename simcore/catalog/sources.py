@@ -1,0 +1,100 @@
+"""Finds the model that `engine.model` names: bundled, on disk, or on a model hub."""
+
+import json
+import re
+from collections.abc import Hashable
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from simcore import data, files
+from simcore.catalog.architecture import derive_model
+from simcore.catalog.model import Model
+from simcore.config.messages import nearest
+from simcore.errors import CatalogError
+from simcore.text import read_text
+
+QUANT_CONFIG = "hf_quant_config.json"
+MAX_CONFIG_BYTES = 32 << 20
+_HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
+
+
+def bundled_models() -> list[str]:
+    return sorted(_bundle()["models"])
+
+
+def load_model(name: str) -> Model:
+    if name in _bundle()["models"]:
+        return _bundled(name)
+    try:
+        for path in (Path(name), Path(name, "config.json")):
+            if files.is_file(path):
+                beside = path.with_name(QUANT_CONFIG)
+                paths = (path, beside) if files.is_file(beside) else (path,)
+                return _local(name, paths, tuple(map(files.version, paths)))
+        return _fetched(name, files.fetched(f"model:{name}", lambda: _fetch(name)))
+    except OSError as problem:
+        raise CatalogError(f"engine.model: {problem.filename or name}: {problem.strerror or problem}") from None
+
+
+@cache
+def _bundle() -> dict[str, Any]:
+    return data.read_json("models.json")
+
+
+@cache
+def _bundled(name: str) -> Model:
+    return Model.from_json(_bundle()["models"][name])
+
+
+def _fetch(name: str) -> bytes:
+    if Path(name).is_dir():
+        raise CatalogError(f"engine.model: the folder {name} has no config.json")
+    if name in _bundle()["refused"]:
+        raise CatalogError(f"engine.model: `{name}` is refused: {_bundle()['refused'][name]}")
+    unknown = f"engine.model: `{name}` is neither bundled nor a file"
+    if not _HUB_ID.fullmatch(name) or name.endswith(".json"):
+        raise CatalogError(f"{unknown}; {_nearest(name)}")
+    from simcore.catalog import hub
+
+    try:
+        return hub.fetch(name, ("config.json", QUANT_CONFIG), MAX_CONFIG_BYTES)
+    except hub.HubError as problem:
+        raise CatalogError(f"{unknown}, and {problem}; {_nearest(name)}") from None
+
+
+def _nearest(name: str) -> str:
+    same = [known for known in bundled_models() if name.lower() in (known.lower(), known.lower().split("/")[1])]
+    match = same[0] if same else nearest(name, bundled_models())
+    return f"did you mean `{match}`?" if match else "`sweeper data list` shows the bundled models"
+
+
+@lru_cache(maxsize=64)
+def _local(name: str, paths: tuple[Path, ...], _versions: Hashable) -> Model:
+    return _derive(name, [_read_json(path) for path in paths])
+
+
+@lru_cache(maxsize=64)
+def _fetched(name: str, configs: bytes) -> Model:
+    return _derive(name, json.loads(configs))
+
+
+def _derive(name: str, configs: list[dict[str, Any]]) -> Model:
+    try:
+        return derive_model(*configs)
+    except ValueError as reason:
+        raise CatalogError(f"engine.model: `{name}` is refused: {reason}") from None
+    except (AttributeError, TypeError, re.error) as problem:
+        raise CatalogError(f"engine.model: `{name}` has a field of the wrong type ({problem})") from None
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path, CatalogError, MAX_CONFIG_BYTES))
+    except json.JSONDecodeError as problem:
+        raise CatalogError(f"{path}, line {problem.lineno}: not valid JSON ({problem.msg})") from None
+    except (ValueError, RecursionError):
+        raise CatalogError(f"{path}: not valid JSON; use the model's own file") from None
+    if not isinstance(content, dict):
+        raise CatalogError(f"{path}: must hold one JSON object; use the model's own file")
+    return content

@@ -1,0 +1,1 @@
+"""Converts the figures in NVIDIA's AISimulate wheels to Sweeper's own formats."""

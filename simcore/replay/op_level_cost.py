@@ -1,0 +1,96 @@
+"""A step priced from operator tables, which `simcore.timing.op_level` builds."""
+
+import math
+from typing import final
+
+from simcore.replay.cost import Batch, StepCost
+from simcore.replay.tables import Curve, Surface
+
+
+@final
+class PromptAttention:
+    """Attention is causal, so a chunk costs a prompt that ends with it less one that ends before it."""
+
+    def __init__(self, whole: Curve, sparse: Curve, sparse_above: int, reread: Curve) -> None:
+        self.whole = whole
+        self.sparse = sparse
+        self.sparse_above = sparse_above
+        self.reread = reread
+
+    def chunk_ms(self, tokens: int, past_tokens: int) -> float:
+        end = past_tokens + tokens
+        curve = self.sparse if end > self.sparse_above else self.whole
+        if past_tokens == 0:
+            return curve.at(end)
+        return curve.at(end) - curve.at(past_tokens) + self.reread.at(past_tokens)
+
+
+@final
+class Host:
+    """The CPU's part: launching kernels where no CUDA graph does, and a request's way to the scheduler."""
+
+    def __init__(self) -> None:
+        self.launch_ms = 0.0
+        self.graph_tokens = 0  # the largest step with prompt tokens that a CUDA graph covers
+        self.service_ms = 0.0
+        self.service_token_ms = 0.0
+        self.delay_ms = 0.0
+        self.delay_token_ms = 0.0
+        self.lookahead_steps = 0.0
+
+
+@final
+class OpLevelCost(StepCost):
+    def __init__(
+        self,
+        by_tokens: Curve,
+        by_group_tokens: Curve,
+        by_prefill_tokens: Curve,
+        by_sampled: Curve,
+        decode_attention: Surface,
+        prompt_attention: PromptAttention,
+        host: Host,
+    ) -> None:
+        self.by_tokens = by_tokens
+        self.by_group_tokens = by_group_tokens
+        self.by_prefill_tokens = by_prefill_tokens
+        self.by_sampled = by_sampled
+        self.decode_attention = decode_attention
+        self.prompt_attention = prompt_attention
+        self.host = host
+
+    def step_ms(self, batch: Batch) -> float:
+        tokens = batch.prefill_tokens + batch.decode_tokens
+        total = self.by_tokens.at(tokens) + self.by_sampled.at(batch.chunks + batch.decode_tokens)
+        total += self.by_group_tokens.at(batch.group_tokens if batch.group_tokens > tokens else tokens)
+        if batch.decodes:
+            total += self.decode_attention.at(batch.decodes, batch.kv_tokens)
+        if batch.chunks:
+            total += self.by_prefill_tokens.at(batch.prefill_tokens) + batch.chunk_ms
+        elif not batch.group_prefills:
+            return total
+        if max(tokens, batch.peak_tokens) <= self.host.graph_tokens:
+            return total
+        return overlapped(total, self.host.launch_ms)
+
+    def chunk_ms(self, tokens: int, past_tokens: int) -> float:
+        return self.prompt_attention.chunk_ms(tokens, past_tokens)
+
+    def linear_until(self, batch: Batch) -> int:
+        if batch.group_prefills:
+            return batch.kv_tokens
+        return self.decode_attention.linear_until(batch.decodes, batch.kv_tokens)
+
+    def frontend_service_ms(self, prompt_tokens: int) -> float:
+        return self.host.service_ms + self.host.service_token_ms * float(prompt_tokens)
+
+    def frontend_ms(self, prompt_tokens: int, step_ms: float) -> float:
+        host = self.host
+        return host.delay_ms + host.delay_token_ms * float(prompt_tokens) + host.lookahead_steps * step_ms
+
+
+def overlapped(gpu_ms: float, launch_ms: float) -> float:
+    """The CPU launches while the GPU runs, so the slower sets the pace; when they are close, each stalls the other."""
+    gpu = gpu_ms * gpu_ms
+    launch = launch_ms * launch_ms
+    return math.sqrt(math.sqrt(gpu * gpu + launch * launch))

@@ -1,0 +1,78 @@
+"""Piecewise-linear tables, laid out so that a step's look-ups take a few list reads."""
+
+from typing import final
+
+from simcore.replay.cost import UNBOUNDED
+
+
+def segment(knots: list[int], x: int) -> int:
+    """The first i with x <= knots[i + 1]. The last segment also takes all that lies beyond it."""
+    low = 0
+    high = len(knots) - 2
+    while low < high:
+        middle = (low + high) >> 1
+        if x <= knots[middle + 1]:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+@final
+class Curve:
+    """`near` lists the values at 0, 1, 2 and so on, where nearly all steps fall and CUDA graphs make stairs."""
+
+    def __init__(self, knots: list[int], values: list[float], near: list[float]) -> None:
+        self.knots = knots
+        self.values = values
+        self.near = near
+
+    def at(self, x: int) -> float:
+        if x < len(self.near):
+            return self.near[x]
+        i = segment(self.knots, x)
+        start = self.knots[i]
+        low = self.values[i]
+        return low + (self.values[i + 1] - low) * float(x - start) / float(self.knots[i + 1] - start)
+
+
+@final
+class Surface:
+    """Bilinear in the batch size and the batch's mean context. `values` is by batch, then by context."""
+
+    def __init__(self, batches: list[int], contexts: list[int], values: list[float]) -> None:
+        self.batches = batches
+        self.contexts = contexts
+        self.values = values
+        # The cell of the last look-up, as a line in the KV tokens: consecutive steps nearly always share it.
+        self.batch = 0
+        self.first_tokens = 0
+        self.last_tokens = 0
+        self.intercept = 0.0
+        self.slope = 0.0
+
+    def at(self, batch: int, kv_tokens: int) -> float:
+        self._enter(batch, kv_tokens)
+        return self.intercept + self.slope * float(kv_tokens)
+
+    def linear_until(self, batch: int, kv_tokens: int) -> int:
+        self._enter(batch, kv_tokens)
+        return self.last_tokens
+
+    def _enter(self, batch: int, kv_tokens: int) -> None:
+        if batch == self.batch and self.first_tokens <= kv_tokens <= self.last_tokens:
+            return
+        row = segment(self.batches, batch)
+        column = segment(self.contexts, (kv_tokens + batch - 1) // batch)
+        width = len(self.contexts)
+        weight = float(batch - self.batches[row]) / float(self.batches[row + 1] - self.batches[row])
+        corner = row * width + column
+        low = self.values[corner] + weight * (self.values[corner + width] - self.values[corner])
+        high = self.values[corner + 1] + weight * (self.values[corner + width + 1] - self.values[corner + 1])
+        start = self.contexts[column] * batch
+        end = self.contexts[column + 1] * batch
+        self.slope = (high - low) / float(end - start)
+        self.intercept = low - self.slope * float(start)
+        self.batch = batch
+        self.first_tokens = start + 1
+        self.last_tokens = UNBOUNDED if column == width - 2 else end

@@ -1,0 +1,124 @@
+"""Measured kernel timings, kept as their ratio to the roofline so that they carry to sizes that were not measured."""
+
+from functools import cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from simcore import data
+from simcore.catalog.hardware import Card, measured_twin
+from simcore.timing.roofline import Array
+
+Source = Literal["measured", "borrowed", "modelled"]
+
+BACKENDS = ("vllm", "sglang", "trtllm")
+STEPS_PER_LOG = 40  # ratios are stored as int8 logarithms, in steps of 2.5%
+NEIGHBOURS = 6
+# The tables are noisy, and engines swap kernels from one release to the next, so the other backends get a say.
+OWN_WEIGHT = 0.5
+
+TOKENS = np.array(
+    [1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 8192, 16384, 32768.0]
+)
+LOADS = 2.0 ** np.arange(-6, 11)
+BATCHES = 2.0 ** np.arange(11)
+CONTEXTS = 2.0 ** np.arange(6, 18)
+LENGTHS = 2.0 ** np.arange(6, 15)
+MESSAGES = 2.0 ** np.arange(12, 30)
+
+
+class Kernel(NamedTuple):
+    """A table has a row for each measured size, which `keys` describe, and a column for each point of `axes`."""
+
+    keys: dict[str, float]  # with the weight of each in the distance between sizes
+    axes: dict[str, Array]
+
+
+KERNELS = {
+    "gemm": Kernel({"outputs": 1, "inputs": 1}, {"tokens": TOKENS}),
+    "experts": Kernel({"hidden": 1, "width": 1, "experts": 0.3}, {"load": LOADS}),
+    "decode_attention": Kernel({"heads": 1, "kv_heads": 2, "head_dim": 3}, {"batch": BATCHES, "context": CONTEXTS}),
+    "prompt_attention": Kernel({"heads": 1, "kv_heads": 0.3, "head_dim": 3}, {"length": LENGTHS}),
+    "latent_decode": Kernel({"heads": 3}, {"batch": BATCHES, "context": CONTEXTS}),
+    "latent_prompt": Kernel({"heads": 3}, {"length": LENGTHS}),
+    "linear_decode": Kernel({"value_heads": 1}, {"batch": BATCHES}),
+    "linear_prefill": Kernel({"value_heads": 1}, {"tokens": TOKENS}),
+    "all_reduce": Kernel({"gpus": 10}, {"size": MESSAGES}),
+}
+_STAND_INS = {
+    "fp8": ("fp8_block", "bfloat16"),
+    "fp8_block": ("fp8", "bfloat16"),
+    "nvfp4": ("int4_wo", "mxfp4", "fp8", "bfloat16"),
+    "mxfp4": ("int4_wo", "nvfp4", "fp8", "bfloat16"),
+    "int4_wo": ("mxfp4", "fp8", "bfloat16"),
+}
+
+
+class Table(NamedTuple):
+    sizes: Array  # weighted logarithms of the keys
+    steps: np.ndarray
+
+    def log_ratios(self, size: Array) -> Array:
+        distances = ((self.sizes - size) ** 2).sum(axis=1)
+        nearest = np.argsort(distances, kind="stable")[:NEIGHBOURS]
+        weights = 1 / (distances[nearest] + 0.02)
+        weights /= weights.sum() * STEPS_PER_LOG
+        rows = self.steps[nearest]
+        return np.asarray((weights[:, None] * rows.reshape(len(rows), -1)).sum(axis=0).reshape(rows.shape[1:]))
+
+
+class Kernels:
+    """The tables for one card and backend. `sources` notes where the figures of each kernel asked for came from."""
+
+    def __init__(self, card: Card, backend: str) -> None:
+        self.card, self.backend = card, backend
+        self.sources: dict[str, Source] = {}
+
+    def ratio(self, kernel: str, format: str, size: tuple[float, ...], *points: Array) -> Array:
+        """Measured time over the roofline's, on the grid that `points` span, one array for each of the axes."""
+        tables, source = _choose(self.card, self.backend, kernel, format)
+        self.sources[f"{kernel}.{format}"] = source
+        spec = KERNELS[kernel]
+        if not tables:
+            return np.ones([len(axis) for axis in points])
+        position = np.log(np.maximum(size, 1)) * list(spec.keys.values())
+        found = {backend: table.log_ratios(position) for backend, table in tables.items()}
+        ranked = np.sort(list(found.values()), axis=0)
+        typical = ranked[(len(ranked) - 1) // 2]
+        logs = OWN_WEIGHT * found.get(self.backend, typical) + (1 - OWN_WEIGHT) * typical
+        for axis, (grid, wanted) in enumerate(zip(spec.axes.values(), points, strict=True)):
+            logs = _resample(logs, axis, grid, wanted)
+        return np.asarray(np.exp(logs))
+
+
+def _resample(values: Array, axis: int, grid: Array, wanted: Array) -> Array:
+    """Linear in the logarithm of the axis, and level beyond its ends."""
+    place = np.interp(np.log(np.maximum(wanted, grid[0])), np.log(grid), np.arange(len(grid)))
+    low = np.minimum(place.astype(int), len(grid) - 2)
+    weight = (place - low).reshape([-1] + [1] * (values.ndim - axis - 1))
+    return np.asarray(values.take(low, axis) * (1 - weight) + values.take(low + 1, axis) * weight)
+
+
+@cache
+def _choose(card: Card, backend: str, kernel: str, format: str) -> tuple[dict[str, Table], Source]:
+    twin = measured_twin(card)
+    for stand_in in (format, *_STAND_INS.get(format, ())):
+        if tables := _tables(twin.name, f"{kernel}.{stand_in}"):
+            return tables, "measured" if twin is card and stand_in == format and backend in tables else "borrowed"
+    return {}, "modelled"
+
+
+@cache
+def _tables(card: str, name: str) -> dict[str, Table]:
+    path = data.FOLDER / "kernels" / f"{card}.npz"
+    with np.load(path) as archive:
+        data.check_version(f"kernels/{path.name}", int(archive["format_version"]))
+        if f"{name}.steps" not in archive:
+            return {}
+        backends, keys, steps = (archive[f"{name}.{part}"] for part in ("backends", "keys", "steps"))
+    sizes = np.log(keys.astype(float)) * list(KERNELS[name.split(".")[0]].keys.values())
+    return {
+        backend: Table(sizes[backends == number], steps[backends == number])
+        for number, backend in enumerate(BACKENDS)
+        if number in backends
+    }

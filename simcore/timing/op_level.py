@@ -1,0 +1,167 @@
+"""Sums a forward pass's parts, each times its fitted term, into the tables that the replay reads."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from simcore.replay.cost import UNBOUNDED, Batch
+from simcore.replay.op_level_cost import Host, OpLevelCost, PromptAttention
+from simcore.replay.tables import Curve, Surface
+from simcore.timing.attention import attention_parts
+from simcore.timing.kernels import TOKENS, Kernels, Source
+from simcore.timing.operators import launches, step_parts, token_parts
+from simcore.timing.parts import DECODE_BATCHES, Axis, Deployed, Part
+from simcore.timing.roofline import Array
+
+Terms = Mapping[str, float]
+
+GRAPH_TOKENS = 512
+LAUNCH_MS = 0.025
+# The request path at terms of 1. Each is a field of Host, with the term that scales it.
+FRONT_END = {
+    "service_ms": ("request_service", 0.5),
+    "service_token_ms": ("tokenizing", 0.001),
+    "delay_ms": ("request_delay", 5.0),
+    "delay_token_ms": ("token_delay", 0.001),
+    "lookahead_steps": ("lookahead", 1.0),
+}
+HAND_OFF = {"delay_ms": ("hand_off", 30.0), "lookahead_steps": ("hand_off_steps", 1.0)}
+
+_NEAR = np.arange(GRAPH_TOKENS + 1.0)
+_NOT_DRAFTED = ("host", "pipeline")
+
+
+class Operators(NamedTuple):
+    """A role's forward pass before any fitted term."""
+
+    deployed: Deployed
+    parts: list[Part]
+    sources: dict[str, Source]
+
+    def cost(self, terms: Terms) -> OpLevelCost:
+        deployed = self.deployed
+        sums: defaultdict[Axis, Array] = defaultdict(lambda: np.zeros(()))
+        for part in self.parts:
+            sums[part.axis] = sums[part.axis] + terms[part.term] / 1000 * part.us
+
+        def curve(axis: Axis, near: Array | None = None) -> Curve:
+            knots = deployed.knots(axis)
+            values = _rising(sums[axis] + np.zeros(len(knots)))
+            return Curve(
+                _whole(knots), values.tolist(), [] if near is None else np.interp(near, knots, values).tolist()
+            )
+
+        decode = _rising(_rising(sums["decode"].T).T)
+        top_k = deployed.model.indexer.top_k if deployed.model.indexer else UNBOUNDED
+        return OpLevelCost(
+            by_tokens=curve("tokens", _padded(deployed.backend)),
+            by_group_tokens=curve("group_tokens", _NEAR),
+            by_prefill_tokens=curve("prefill_tokens"),
+            by_sampled=curve("sampled", _NEAR),
+            decode_attention=Surface(_whole(DECODE_BATCHES), _whole(deployed.contexts()), decode.ravel().tolist()),
+            prompt_attention=PromptAttention(curve("prompt"), curve("sparse_prompt"), top_k, curve("past")),
+            host=self._host(terms),
+        )
+
+    def request_path(self) -> Mapping[str, tuple[str, float]]:
+        return HAND_OFF if self.deployed.role == "decode" else FRONT_END
+
+    def launch_ms(self) -> float:
+        return LAUNCH_MS * launches(self.deployed)
+
+    def graph_tokens(self) -> int:
+        """vLLM alone captures steps that hold prompt tokens, piece by piece around attention."""
+        return GRAPH_TOKENS if self.deployed.backend == "vllm" else 0
+
+    def at(self, batch: Batch) -> Iterator[tuple[Part, float]]:
+        """Each part's milliseconds in this step, whose chunks are taken to be alike."""
+        deployed, tokens = self.deployed, batch.prefill_tokens + batch.decode_tokens
+        places: dict[Axis, list[tuple[float, float]]] = {
+            "tokens": [(1, _padded(deployed.backend)[tokens] if tokens <= GRAPH_TOKENS else tokens)],
+            "group_tokens": [(1, max(tokens, batch.group_tokens))],
+            "sampled": [(1, batch.chunks + batch.decode_tokens)],
+        }
+        if chunks := batch.chunks:
+            past, end = batch.past_tokens / chunks, (batch.past_tokens + batch.prefill_tokens) / chunks
+            sparse = deployed.model.indexer and end > deployed.model.indexer.top_k
+            places["sparse_prompt" if sparse else "prompt"] = [(chunks, end), (-chunks * (past > 0), past)]
+            places |= {"prefill_tokens": [(1, batch.prefill_tokens)], "past": [(chunks * (past > 0), past)]}
+        weights = {
+            axis: sum(times * _weights(deployed.knots(axis), x) for times, x in points)
+            for axis, points in places.items()
+        }
+        if batch.decodes:
+            context = _weights(deployed.contexts(), batch.kv_tokens / batch.decodes)
+            weights["decode"] = np.outer(_weights(DECODE_BATCHES, batch.decodes), context)
+        for part in self.parts:
+            if part.axis in weights:
+                yield part, float(np.sum(weights[part.axis] * part.us)) / 1000
+
+    def _host(self, terms: Terms) -> Host:
+        host = Host()
+        host.launch_ms = terms["eager_launch"] * self.launch_ms()
+        host.graph_tokens = self.graph_tokens()
+        for field, (term, nominal) in self.request_path().items():
+            setattr(host, field, terms[term] * nominal)
+        return host
+
+
+@lru_cache(maxsize=1024)
+def build_operators(deployed: Deployed) -> Operators:
+    kernels = Kernels(deployed.card, deployed.backend)
+    parts = [*token_parts(deployed, kernels), *attention_parts(deployed, kernels), *step_parts(deployed, kernels)]
+    if deployed.drafting:
+        parts += [drafted for part in parts if part.operator not in _NOT_DRAFTED for drafted in _draft(deployed, part)]
+    if deployed.model.is_moe and deployed.shape.attention_data > 1:
+        kernels.sources["dispatch"] = "modelled"
+    return Operators(deployed, parts, kernels.sources | {"small_kernels": "modelled", "host": "modelled"})
+
+
+def _draft(deployed: Deployed, part: Part) -> Iterator[Part]:
+    """The draft layer passes over all of a step's tokens, and again over one token a request for each further draft."""
+    share = 1 if part.operator in ("logits", "sampling") else 1 / deployed.model.layers
+    drafts = deployed.drafts
+    if part.axis == "decode":
+        yield Part("draft", part.term, "decode", drafts * share * part.us)
+        return
+    if part.axis != "sampled":
+        yield Part("draft", part.term, part.axis, share * part.us)
+    if part.axis in ("tokens", "group_tokens", "sampled"):
+        passes = drafts if part.axis == "sampled" else drafts - 1
+        ranks = deployed.shape.attention_data if part.axis == "group_tokens" else 1
+        us = np.interp(TOKENS * ranks / (1 + drafts), TOKENS, part.us + np.zeros(len(TOKENS)))
+        yield Part("draft", part.term, "sampled", passes * share * us)
+
+
+@lru_cache
+def _padded(backend: str) -> Array:
+    """For each number of tokens, the size of the CUDA graph that runs it."""
+    sizes = {1, 2, 4, *range(8, 257, 8), *range(256, GRAPH_TOKENS + 1, 16)}
+    if backend == "sglang":
+        sizes.add(12)
+    elif backend == "trtllm":
+        sizes = {size for size in sizes if size <= 128 or size % 64 == 0}
+    ordered = np.array(sorted(sizes), dtype=float)
+    return ordered[np.searchsorted(ordered, _NEAR)]
+
+
+def _rising(values: Array) -> Array:
+    """More work never takes less time. A dip is met half way from both sides, so noise does not push the table up."""
+    floor = np.minimum.accumulate(values[..., ::-1], axis=-1)[..., ::-1]
+    return np.asarray((np.maximum.accumulate(values, axis=-1) + floor) / 2)
+
+
+def _weights(knots: Array, x: float) -> Array:
+    """Of each knot's value in the line through `x`, which goes on beyond the last knot."""
+    low = min(max(int(np.searchsorted(knots, x)) - 1, 0), len(knots) - 2)
+    weights = np.zeros(len(knots))
+    weights[low + 1] = (x - knots[low]) / (knots[low + 1] - knots[low])
+    weights[low] = 1 - weights[low + 1]
+    return weights
+
+
+def _whole(knots: Array) -> list[int]:
+    return [int(knot) for knot in knots.tolist()]

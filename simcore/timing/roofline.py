@@ -1,0 +1,82 @@
+"""What each kernel should take on a card, in microseconds, from its bytes and FLOPs alone.
+
+The bundled kernel tables hold measured time over these figures, so a change here needs the importer run again.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simcore.catalog.formats import BYTES
+from simcore.catalog.hardware import Card
+
+Array = NDArray[np.floating[Any]]
+Number = float | Array
+
+MEMORY_EFFICIENCY = 0.85
+COMPUTE_EFFICIENCY = 0.7
+# Experts' popularity is taken to follow a gamma distribution of this shape; a lower one is more skewed.
+ROUTING_SHAPE = 2.0
+
+
+class Roofline(NamedTuple):
+    floor: Number  # start-up, however little the work
+    memory: Number
+    compute: Number
+
+    @property
+    def us(self) -> Array:
+        return np.asarray(self.floor + np.hypot(self.memory / MEMORY_EFFICIENCY, self.compute / COMPUTE_EFFICIENCY))
+
+    def split(self, efficiency: Number) -> tuple[Array, Array, Array]:
+        """`us` times a measured ratio, as the shares of start-up, memory traffic and arithmetic."""
+        memory, compute = self.memory / MEMORY_EFFICIENCY, self.compute / COMPUTE_EFFICIENCY
+        scale = efficiency / np.maximum(np.hypot(memory, compute), 1e-12)
+        return self.floor * efficiency * np.ones_like(scale), memory * memory * scale, compute * compute * scale
+
+
+def moving(card: Card, size_bytes: Number) -> Number:
+    return 1e6 * size_bytes / card.memory_bandwidth
+
+
+def gemm(card: Card, format: str, tokens: Number, outputs: Number, inputs: Number) -> Roofline:
+    size = outputs * inputs * BYTES[format] + 2 * tokens * (outputs + inputs)
+    return Roofline(3.0, moving(card, size), 2e6 * tokens * outputs * inputs / card.flops(format))
+
+
+def active_share(load: Number) -> Array:
+    """The share of experts that get a token, at `load` tokens for each expert."""
+    return np.asarray(1 - (1 + load / ROUTING_SHAPE) ** -ROUTING_SHAPE)
+
+
+def experts(card: Card, format: str, hidden: Number, width: Number, active: Number, pairs: Number) -> Roofline:
+    """`active` gated experts of this width serve `pairs` token-expert pairs."""
+    weights = 3 * hidden * width
+    size = active * weights * BYTES[format] + pairs * (6 * hidden + 6 * width)
+    return Roofline(15.0, moving(card, size), 2e6 * pairs * weights / card.flops(format))
+
+
+def decode_attention(card: Card, format: str, kv_tokens: Number, kv_width: Number, query_width: Number) -> Roofline:
+    """Each token's `kv_width` values are read once, and take part in `query_width` multiply-adds."""
+    size = kv_tokens * kv_width * BYTES[format]
+    return Roofline(8.0, moving(card, size), 2e6 * kv_tokens * query_width / card.bf16_flops)
+
+
+def prompt_attention(card: Card, tokens: Number, pairs: Number, query_width: Number) -> Roofline:
+    """Without its start-up, which a step pays once for all its prompts. `pairs` are of a query and a key."""
+    return Roofline(0.0, moving(card, 3 * tokens * query_width), 2e6 * pairs * query_width / card.bf16_flops)
+
+
+def linear_decode(card: Card, batch: Number, state_values: Number) -> Roofline:
+    """Each request's FP32 state is read and written back."""
+    return Roofline(8.0, moving(card, 8 * batch * state_values), 0.0)
+
+
+def linear_prefill(card: Card, tokens: Number, value_width: Number) -> Roofline:
+    """The chunked delta rule is several kernels, which pass each token's values through memory many times."""
+    return Roofline(40.0, moving(card, 64 * tokens * value_width), 0.0)
+
+
+def all_reduce(card: Card, gpus: Number, size_bytes: Number) -> Roofline:
+    return Roofline(5.0, 2e6 * size_bytes * (gpus - 1) / gpus / card.link_bandwidth, 0.0)
