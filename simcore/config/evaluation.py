@@ -1,10 +1,17 @@
-"""The `evaluation` section: what counts as good service."""
+"""The `evaluation` section: what counts as good service, and what it costs."""
 
-from typing import Self
+import difflib
+from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from simcore.config.base import Positive, Section
+
+LATENCY_METRICS = tuple(
+    f"{statistic}_{series}_ms"
+    for series in ("ttft", "tpot", "itl", "e2e_latency")
+    for statistic in ("mean", "median", "p75", "p90", "p95", "p99", "max")
+)
 
 
 class Sla(Section):
@@ -14,17 +21,48 @@ class Sla(Section):
     """A good request's longest mean time per output token."""
     e2e_ms: Positive | None = None
     """A good request's longest latency. It excludes the other two bounds."""
+    attainment: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of requests that must be good, such as 0.95."""
+    limits: dict[str, Positive] | None = None
+    """Ceilings on latency statistics, by their names in `prediction.json`, such as `{p99_ttft_ms: 500}`."""
+    confidence: bool = False
+    """Whether the SLA must hold at the pessimistic end of the prediction's intervals."""
+
+    @property
+    def request_bounds(self) -> dict[str, float]:
+        """What makes a request good, by the series that is bounded."""
+        bounds = {"ttft": self.ttft_ms, "tpot": self.itl_ms, "e2e_latency": self.e2e_ms}
+        return {series: bound for series, bound in bounds.items() if bound}
 
     @property
     def has_bounds(self) -> bool:
-        return any((self.ttft_ms, self.itl_ms, self.e2e_ms))
+        return bool(self.request_bounds)
+
+    @property
+    def is_set(self) -> bool:
+        return self.has_bounds or bool(self.limits)
+
+    @field_validator("limits")
+    @classmethod
+    def _check_limits(cls, limits: dict[str, float] | None) -> dict[str, float] | None:
+        for name in limits or {}:
+            if name not in LATENCY_METRICS:
+                meant = difflib.get_close_matches(name.replace("p50", "median"), LATENCY_METRICS, n=1, cutoff=0)[0]
+                raise ValueError(f"`{name}` is not a latency statistic; did you mean `{meant}`?")
+        return limits
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.e2e_ms and (self.ttft_ms or self.itl_ms):
             raise ValueError("`e2e_ms` excludes `ttft_ms` and `itl_ms`; keep one kind of bound")
+        if self.attainment and not self.has_bounds:
+            raise ValueError("`attainment` counts good requests; define them with `ttft_ms`, `itl_ms` or `e2e_ms`")
+        if self.confidence and not self.is_set:
+            raise ValueError("`confidence` needs an SLA to hold; add a bound or `limits`, or remove it")
         return self
 
 
 class Evaluation(Section):
     sla: Sla = Field(default_factory=Sla)
+    gpu_hour_prices: dict[str, Positive] | None = None
+    """The price of one GPU for an hour, by hardware id, in any one currency. It adds the `cost_*` metrics."""
