@@ -1,0 +1,20 @@
+"""Chooses candidates, and judges and ranks their predictions."""
+
+from typing import TYPE_CHECKING, Any
+
+from sweeper.search.ranking import close_to_best, nearest_miss, rank
+from sweeper.search.verdict import Verdict, judge
+
+if TYPE_CHECKING:
+    from sweeper.search.search import Proposal, Search
+
+__all__ = ["Proposal", "Search", "Verdict", "close_to_best", "judge", "nearest_miss", "rank"]
+
+
+def __getattr__(name: str) -> Any:
+    """Workers only judge, and should not pay for importing Optuna."""
+    if name in ("Proposal", "Search"):
+        from sweeper.search import search
+
+        return getattr(search, name)
+    raise AttributeError(name)

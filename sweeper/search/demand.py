@@ -1,0 +1,173 @@
+"""The traffic as the screen sees it: typical lengths, prefix reuse, and how bursts queue."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from simcore.config import Deployment
+from simcore.config.source import SessionSource, TraceSource
+from simcore.config.traffic import Load, Stop, Traffic
+from simcore.replay.workload import Workload
+from simcore.traffic import build_traffic
+from sweeper.search.verdict import LADDER
+from sweeper.space.domains import Floats
+
+LEVELS = np.array(list(LADDER.values()))
+SAMPLE = 12_000  # requests
+SERVERS = 2.0 ** np.arange(7)
+UTILIZATIONS = np.concatenate([np.geomspace(0.01, 0.5, 10)[:-1], np.linspace(0.5, 1.2, 15), [1.4, 2, 4, 16, 256]])
+WINDOWS = 4.0 ** np.arange(-1, 6)  # in mean gaps between one server's arrivals
+CACHE_TOKENS = 4.0 ** np.arange(5, 16)
+NOMINAL_TOKEN_MS = 20.0  # spaces a session's turns, of which only the order matters
+
+
+class Demand:
+    """Built from one sample of the workload, at `load`. Other loads scale its clock or its clients."""
+
+    def __init__(self, deployment: Deployment, load: float, context_length: int) -> None:
+        self.traffic = traffic = deployment.traffic
+        self.closed = traffic.load.type in ("concurrency", "kv_capacity_fraction")
+        self.turns = traffic.source.session.turns if isinstance(traffic.source, SessionSource) else 1
+        block_size = next(iter(deployment.engine.roles.values())).kv_cache.block_size
+        workload = build_traffic(self._sampled(load), block_size=block_size, capacity_tokens=1).workload
+        self.trace_times = np.sort(_arrivals(workload))
+        times = _arrivals(workload)
+        order = np.arange(len(times)) if self.closed else np.argsort(times, kind="stable")
+        if isinstance(traffic.source, TraceSource) and traffic.stop.max_virtual_time_seconds and not self.closed:
+            order = order[times[order] <= 1000 * traffic.stop.max_virtual_time_seconds * load]
+        inputs = np.array(workload.input_tokens, dtype=np.float64)
+        served = order[inputs[order] < context_length]
+        self.served_share = max(1, len(served)) / len(order)
+        order = (served if len(served) else order)[:SAMPLE]
+
+        self.inputs = np.minimum(inputs[order], context_length)
+        self.outputs = np.clip(np.array(workload.output_tokens)[order], 1, np.maximum(context_length - self.inputs, 1))
+        self.input, self.output = float(self.inputs.mean()), float(self.outputs.mean())
+        self.context = float(np.average(self.inputs + self.outputs / 2, weights=self.outputs))  # of a decode step
+        self.output_ladder = np.quantile(self.outputs, LEVELS)
+        # Equal outputs keep a closed loop's clients in the convoys in which they started.
+        self.lockstep = float(np.exp(-20 * self.outputs.std() / self.output)) if self.closed else 0.0
+        waits = [one.delay_ms for waiting in workload.dependents.values() for one in waiting]
+        self.think_ms = sum(waits) / len(inputs)
+        self._reuse = _reuse_table(workload, order.tolist())
+        if self.closed:
+            times = np.cumsum(np.random.default_rng(0).exponential(size=len(times)))
+        self._sojourns, self._bursts = _queue_tables(times[order], self.inputs / self.input)
+
+    def _sampled(self, load: float) -> Traffic:
+        """The traffic at one unit of load a second, or with one client."""
+        traffic = self.traffic
+        if self.closed:
+            unit_load = Load(concurrency=1)
+        elif isinstance(traffic.source, TraceSource):
+            unit_load = Load(type="trace_timestamps", agentic_lanes=traffic.load.agentic_lanes)
+        else:
+            kind = "gamma" if traffic.load.burstiness else traffic.load.type.replace("max_sustainable", "poisson")
+            rate = "sessions_per_second" if self.turns > 1 else "requests_per_second"
+            unit_load = Load.model_validate(
+                {"type": kind, rate: 1.0, **traffic.load.model_dump(include={"seed", "burstiness"})}
+            )
+        count = int(np.clip(self.count(np.array(load)), 200 if self.closed else 20, SAMPLE)) // self.turns + 1
+        stop = {} if isinstance(traffic.source, TraceSource) else {"sessions" if self.turns > 1 else "requests": count}
+        return traffic.model_copy(update={"load": unit_load, "stop": Stop.model_validate(stop)})
+
+    def count(self, load: Floats) -> Any:
+        """Synthetic requests that are sent at each load."""
+        stop = self.traffic.stop
+        per_unit = stop.requests_per_load_unit or stop.sessions_per_load_unit or 0.0
+        count = np.maximum((stop.requests or stop.sessions or 0) + per_unit * load, 1) * self.turns
+        return np.maximum(count, 2000) if self.traffic.load.type == "max_sustainable" else count
+
+    def volume(self, load: Floats) -> tuple[Floats, Floats]:
+        """At each load, the requests that are served and, in an open loop, the milliseconds over which they arrive."""
+        stop_ms = 1000 * (self.traffic.stop.max_virtual_time_seconds or np.inf)
+        if not isinstance(self.traffic.source, TraceSource):
+            count = self.count(load)
+            span = np.minimum(1000 * count / self.turns / load, stop_ms)
+            return (count if self.closed else span * load * self.turns / 1000) * self.served_share, span
+        if self.closed:
+            return np.full(len(load), len(self.trace_times) * self.served_share), load
+        count = np.maximum(np.searchsorted(self.trace_times, stop_ms * load, side="right"), 1)
+        return count * self.served_share, np.maximum(self.trace_times[count - 1] / load, 1.0)
+
+    def reuse(self, scattered_over: Floats, cache_tokens: Floats) -> Floats:
+        """The share of prompt tokens found in the cache."""
+        return interpolate(self._reuse, (SERVERS, CACHE_TOKENS), scattered_over, cache_tokens)[:, 0]
+
+    def sojourns(self, servers: Floats, utilization: Floats) -> Floats:
+        """The ladder of waiting plus service, in mean services, when the servers take requests in turn."""
+        return interpolate(self._sojourns, (SERVERS, UTILIZATIONS), servers, utilization)
+
+    def bursts(self, servers: Floats, window: Floats) -> Floats:
+        """The ladder of the load that a request meets during its life, as a multiple of the mean."""
+        return interpolate(self._bursts, (SERVERS, WINDOWS), servers, window)
+
+
+def bracket(grid: Floats, wanted: Any) -> tuple[Any, Any]:
+    """The index of the grid point under each wanted value, and the way from there to the next, within 0 to 1."""
+    position = np.interp(wanted, grid, np.arange(len(grid)))
+    index = np.minimum(position.astype(np.int64), len(grid) - 2)
+    return index, position - index
+
+
+def interpolate(table: Floats, grids: Sequence[Any], first: Floats, second: Floats) -> Floats:
+    (row, down), (column, right) = bracket(grids[0], first), bracket(grids[1], second)
+    down, right = down[:, None], right[:, None]
+    upper = table[row, column] * (1 - right) + table[row, column + 1] * right
+    lower = table[row + 1, column] * (1 - right) + table[row + 1, column + 1] * right
+    return np.asarray(upper * (1 - down) + lower * down)
+
+
+def _arrivals(workload: Workload) -> Floats:
+    times = list(workload.not_before_ms)
+    for request in sorted(workload.dependents):
+        for waiting in workload.dependents[request]:
+            ready = times[request] + waiting.delay_ms + NOMINAL_TOKEN_MS * workload.output_tokens[request]
+            times[waiting.request] = max(times[waiting.request], ready)
+    return np.array(times)
+
+
+def _reuse_table(workload: Workload, order: Sequence[int]) -> Floats:
+    """By servers and cache size: a token is found if a user of it came to this server, and not too long ago."""
+    prefixes = workload.prefixes
+    repeats = [(0, 0, 0)]  # tokens, earlier users, tokens sent since the last
+    seen: dict[int, tuple[int, int, int]] = {}  # by segment: users, the furthest position reached, the clock then
+    clock = 0
+    for request in order if prefixes else ():
+        assert prefixes
+        prompt, segment = workload.input_tokens[request], prefixes.leaf[request]
+        while segment >= 0:
+            parent = prefixes.parent[segment]
+            start = prefixes.end[parent] if parent >= 0 else 0
+            users, reached, then = seen.get(segment, (0, start, clock))
+            repeats.append((max(0, min(reached, prompt) - start), users, clock - then))
+            end = min(prefixes.end[segment], prompt + workload.output_tokens[request])
+            seen[segment] = users + 1, max(reached, end), clock
+            segment = parent
+        clock += prompt
+    tokens, earlier, ago = np.array(repeats, dtype=np.float64).T
+    met = 1 - (1 - 1 / SERVERS[:, None]) ** earlier
+    kept = ago <= CACHE_TOKENS[:, None]
+    return np.asarray(((met * tokens) @ kept.T / max(clock, 1))[:, :, None])
+
+
+def _queue_tables(times: Floats, work: Floats) -> tuple[Floats, Floats]:
+    sojourns = np.empty((len(SERVERS), len(UTILIZATIONS), len(LEVELS)))
+    bursts = np.empty((len(SERVERS), len(WINDOWS), len(LEVELS)))
+    gap = max(float(times[-1] - times[0]), 1e-9) / len(times)
+    for row, wanted in enumerate(SERVERS):
+        servers = min(int(wanted), len(times))
+        whole = len(times) // servers * servers
+        clock, sizes = times[:whole].reshape(-1, servers).T / (gap * servers), work[:whole].reshape(-1, servers).T
+        done = np.cumsum(sizes, axis=1)
+        # Lindley's recursion in closed form: the backlog is the walk's height above its lowest point so far.
+        walk = done - sizes - clock / UTILIZATIONS[:, None, None]
+        stays = walk - np.minimum.accumulate(walk, axis=2) + sizes
+        sojourns[row] = np.quantile(stays.reshape(len(UTILIZATIONS), -1), LEVELS, axis=1).T
+        met = [
+            (total[np.searchsorted(own, own + WINDOWS[:, None], side="right") - 1] - total) / WINDOWS[:, None]
+            for own, total in zip(clock, done, strict=True)
+        ]
+        bursts[row] = np.quantile(np.hstack(met), LEVELS, axis=1).T
+    return sojourns, bursts

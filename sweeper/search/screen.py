@@ -1,0 +1,210 @@
+"""Estimates the measures of points without replaying them, and places them so that neighbours behave alike."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from simcore.config.engine import ROLES, Engine
+from simcore.questions.sla import PESSIMISTIC
+from sweeper.search.demand import LEVELS, Demand
+from sweeper.search.profiles import Profiles, plan_kind
+from sweeper.search.steady import Estimate, Fleet, Pool, estimate
+from sweeper.search.verdict import LADDER, Question
+from sweeper.space.domains import Floats, Ints, nearest_index
+from sweeper.space.space import FREE, KINDS, REPLICAS, SearchSpace
+from sweeper.space.template import POLICY
+
+_LOAD_KEYS = ("concurrency", "requests_per_second", "sessions_per_second", "fraction", "speedup")
+_FLAGS = ("shared", "mixes", "affine", "balanced", "caches", "transfer_ms")
+_MEAN_WEIGHTS = np.diff(np.concatenate([[0], (LEVELS[1:] + LEVELS[:-1]) / 2, [1]]))
+# How far apart the two ends of a knob's domain are, beyond what the estimate knows of its effect.
+_KNOB_DISTANCES = {"max_batched_tokens": 0.01, "max_sequences": 0.01, "memory_fraction": 0.03, "block_size": 0.1}
+
+
+@dataclass(frozen=True)
+class Screened:
+    """One row for each point."""
+
+    points: Ints
+    priors: Floats  # the logarithm of each of the question's signals
+    features: Floats
+    gpus: Floats
+    cost_per_hour: Floats
+    priced: Any  # whether the forward model covers the steps that the point needs
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def take(self, rows: Any) -> Self:
+        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    def join(self, other: Self) -> Self:
+        return type(self)(*(np.concatenate([getattr(self, c.name), getattr(other, c.name)]) for c in fields(self)))
+
+
+class Screen:
+    def __init__(self, space: SearchSpace, question: Question) -> None:
+        self._space, self._question = space, question
+        self._examples = [space.branches[kind.branch].example for kind in space.kinds]
+        self._engines = [space.engine(kind, {}) for kind in space.kinds]
+        example = space.branches[0].example
+        self._load_knob = next((k for k in space.free if k.path[0] == "traffic" and k.path[-1] in _LOAD_KEYS), None)
+        self._load = next((value for key in _LOAD_KEYS if (value := getattr(example.traffic.load, key))), 1.0)
+        plans = [plan_kind(space, kind, {}) for kind in space.kinds]
+        context = max((plan.context_length for plan in plans if plan), default=2**40)
+        typical = float(np.median(self._load_knob.numbers)) if self._load_knob else self._load
+        self._demand = Demand(example, typical, context)
+        self._profiles = Profiles(space, plans, self._demand)
+        self._columns = self._describe_kinds()
+        self._labels = self._label_kinds()
+        self.unpriced_kinds = np.flatnonzero(self._profiles.token_limit < 0)
+
+    def __call__(self, points: Ints) -> Screened:
+        fleet = self._fleet(points)
+        found = self._sustained(fleet) if self._question.sustaining else self._at_load(fleet, points)
+        first, last = points[:, KINDS[0]], points[:, KINDS[1]]
+        gpus, cost = self._space.totals(points)
+        priors = [self._prior(name, found, gpus) for name in self._question.signals]
+        limits = self._profiles.token_limit
+        priced = (found.step_tokens <= limits[first]) & (limits[last] >= 0)
+        return Screened(
+            points, np.log(np.column_stack(priors)), self._features(points, fleet, found), gpus, cost, priced
+        )
+
+    def _describe_kinds(self) -> dict[str, Floats]:
+        rows = []
+        for kind, engine, example, sent in zip(
+            self._space.kinds, self._engines, self._examples, self._profiles.transfer_bytes, strict=True
+        ):
+            worker = engine.roles[kind.role]
+            rows.append(
+                {
+                    **kind.shape._asdict(),
+                    "max_batched_tokens": worker.scheduler.max_batched_tokens,
+                    "max_sequences": worker.scheduler.max_sequences,
+                    "block_size": worker.kv_cache.block_size,
+                    "shared": kind.role == "aggregated",
+                    "mixes": engine.backend != "sglang",
+                    "affine": example.router.policy == "kv_router",
+                    "balanced": example.router.policy != "round_robin",
+                    "caches": worker.kv_cache.prefix_caching,
+                    "transfer_ms": _transfer_ms(engine, sent),
+                }
+            )
+        return {key: np.array([row[key] for row in rows], dtype=float) for key in rows[0]}
+
+    def _label_kinds(self) -> Floats:
+        """Indicators of each kind's backend, router, card and precisions."""
+        rows = []
+        for kind, engine in zip(self._space.kinds, self._engines, strict=True):
+            chosen = {**self._space.branches[kind.branch].values, **kind.values}
+            row = {(path[-1], value): 0.2 for path, value in chosen.items() if path[-1].endswith("quant_mode")}
+            named = {("backend", engine.backend): 0.4, ("router", chosen.get(POLICY)): 0.3}
+            rows.append(row | named | {("card", engine.hardware_of(kind.role)): 0.25})
+        keys = dict.fromkeys(key for row in rows for key in row)
+        labels = np.array([[row.get(key, 0.0) for key in keys] for row in rows])
+        return labels[:, np.ptp(labels, axis=0) > 0]
+
+    def _fleet(self, points: Ints) -> Fleet:
+        engine, kinds = self._engines[0], points[:, KINDS[0]]
+        drafts = np.cumprod(engine.speculation.acceptance_rates).sum() if engine.speculation else engine.nextn_accepted
+        flags = {key: self._columns[key][kinds] for key in _FLAGS}
+        prefill, decode = self._pool(points, 0), self._pool(points, 1)
+        return Fleet(self._profiles.steps, prefill, decode, tokens_per_step=1.0 + (drafts or 0), **flags)
+
+    def _pool(self, points: Ints, side: int) -> Pool:
+        kinds = points[:, KINDS[side]]
+        own = {key: self._columns[key][kinds] for key in ("max_batched_tokens", "max_sequences", "block_size")}
+        shared, ranks = self._columns["shared"][kinds] > 0, self._columns["attention_data"][kinds]
+        for role, rows in ((ROLES["aggregated"][0], shared), (ROLES["disaggregated"][side], ~shared)):
+            for column, knob in self._space.tunings(role).items():
+                if knob.path[-1] in own and knob.is_numeric:
+                    own[knob.path[-1]][rows] = knob.numbers[points[rows, column]]
+        return Pool(
+            kinds=kinds,
+            ranks=points[:, REPLICAS[side]] * ranks,
+            attention_data=ranks,
+            stages=self._columns["pipeline"][kinds],
+            token_budget=np.maximum(own["max_batched_tokens"] / np.where(self._columns["mixes"][kinds], 1, ranks), 1),
+            sequences=own["max_sequences"],
+            kv_tokens=self._profiles.capacity(kinds, points),
+            kv_overhead=own["block_size"] * (self._profiles.request_blocks[kinds] + 0.5),
+        )
+
+    def _at_load(self, fleet: Fleet, points: Ints) -> Estimate:
+        knob, demand = self._load_knob, self._demand
+        load = (
+            knob.numbers[points[:, FREE + self._space.free.index(knob)]] if knob else np.full(len(points), self._load)
+        )
+        if demand.traffic.load.type == "kv_capacity_fraction":
+            load = np.maximum(
+                load * fleet.decode.kv_tokens * fleet.decode.ranks // (demand.input + demand.output / 2), 1
+            )
+        return estimate(fleet, demand, load.astype(float))
+
+    def _sustained(self, fleet: Fleet) -> Estimate:
+        """Bisects between idleness and capacity for the highest load whose estimate meets the SLA."""
+        sla, demand, unit = self._question.sla, self._demand, np.ones(len(fleet.shared))
+        count, span = demand.volume(unit)
+        high = estimate(fleet, demand, unit).capacity * span / count
+        low = high / 64
+        limits = dict(sla.limits or {})
+        statistic = list(LADDER)[nearest_index(LEVELS, sla.attainment)] if sla.attainment else "mean"
+        limits |= {f"{statistic}_{series}_ms": bound for series, bound in sla.request_bounds.items()}
+        for _ in range(7):
+            middle = np.sqrt(low * high)
+            found = estimate(fleet, demand, middle)
+            meets = np.all([self._prior(name, found, unit) <= limit for name, limit in limits.items()], axis=0)
+            low, high = np.where(meets, middle, low), np.where(meets, high, middle)
+        return estimate(fleet, demand, low)
+
+    def _prior(self, name: str, found: Estimate, gpus: Floats) -> Floats:
+        """The estimate of a measure, up to a factor that the replays will supply. 1 where there is none."""
+        demand, name = self._demand, name.removeprefix(PESSIMISTIC)
+        statistic, _, series = name.removesuffix("_ms").partition("_")
+        if series in ("ttft", "tpot", "itl", "ttst", "e2e_latency"):
+            ladder = found.ttft if series == "ttft" else found.tpot
+            if series == "e2e_latency":
+                ladder = found.ttft + (found.tpot + found.tpot[:, 1:2]) / 2 * np.maximum(demand.output_ladder - 1, 0)
+            return ladder[:, list(LADDER).index(statistic)] if statistic in LADDER else ladder @ _MEAN_WEIGHTS
+        if series == "output_token_throughput_per_user":
+            return 1000 / np.maximum(found.step_ms, 1e-3)
+        tokens = {"input": demand.input, "output": demand.output, "total": demand.input + demand.output}
+        if name.endswith(("_tok_s", "_rps")) and statistic != "goodput":
+            return 1000 * found.rate * tokens.get(statistic, 1.0)
+        others = {
+            "duration_ms": 1 / found.rate,
+            "gpu_hours": gpus / found.rate,
+            "committed_prefill_tokens": 1 - found.reuse,
+        }
+        return np.asarray(found.reuse + 1e-3 if name.endswith("reused_ratio") else others.get(name, np.ones(len(gpus))))
+
+    def _features(self, points: Ints, fleet: Fleet, found: Estimate) -> Floats:
+        """Scaled so that the estimate's errors at points a distance of 1 apart have little in common."""
+        prompt = self._demand.input * (1 - found.reuse)
+        columns = [
+            1.5 * fleet.shared,
+            0.25 * np.log2(found.batch + 0.5),
+            1.5 * np.minimum(found.prefill_use, 1) + 0.2 * np.log2(np.maximum(found.prefill_use, 1)),
+            0.3 * np.log2(found.step_tokens / prompt),
+            0.6 * np.log2(np.clip(found.slot_use, 0.6, 2)),
+            0.6 * np.log2(np.clip(found.kv_use, 0.6, 2)),
+            1.0 * found.first_wave,
+        ]
+        for side in (0, 1):
+            kinds = points[:, KINDS[side]]
+            weights = {"tensor": 0.15, "attention_data": 0.25, "moe_expert": 0.08, "pipeline": 0.3}
+            columns += [weight * np.log2(self._columns[key][kinds]) for key, weight in weights.items()]
+            columns += [0.15 * np.log2(points[:, REPLICAS[side]]), *self._labels[kinds].T]
+        for column, knob in enumerate(self._space.free, FREE):
+            if knob is not self._load_knob and len(knob.values) > 1:
+                columns.append(_KNOB_DISTANCES.get(knob.path[-1], 0.3) * knob.positions[points[:, column]])
+        return np.column_stack(columns).astype(np.float32)
+
+
+def _transfer_ms(engine: Engine, auto_bytes: float) -> float:
+    link = engine.kv_transfer
+    if not link or not link.bandwidth_gb_per_second:
+        return 0.0
+    return (auto_bytes if link.bytes_per_token == "auto" else link.bytes_per_token) / link.bandwidth_gb_per_second / 1e6

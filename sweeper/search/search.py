@@ -1,0 +1,212 @@
+"""Asks for candidates and is told their verdicts. What it asks depends only on the YAML, the seed and the verdicts."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.samplers import RandomSampler
+from optuna.storages import JournalStorage
+from optuna.trial import TrialState
+from threadpoolctl import ThreadpoolController
+
+from sweeper.search.history import History
+from sweeper.search.planner import Planner
+from sweeper.search.study import (
+    CONSTRAINT,
+    MemoryJournal,
+    Parameters,
+    create_study,
+    frozen_trials,
+    make_sampler,
+    quiet,
+    told,
+)
+from sweeper.search.verdict import Question, Verdict
+from sweeper.space.moves import neighbours
+from sweeper.space.space import Point, SearchSpace
+
+MAX_ROUND = 1024
+PERIOD = 16  # of each so many trials of `bayesian`, one is TPE's, and one may put a missing cell on record
+TPE_TRIALS = range(48, 1024)  # before these TPE knows too little, and later it would only slow a campaign
+EXPORT_TRIALS = 5000
+STUDY_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Proposal:
+    number: int
+    key: str
+    knobs: dict[str, Any]
+    """What was searched, by dotted path."""
+    deployment: dict[str, Any]
+    gpus: int
+
+
+class Search:
+    """Trials are planned in rounds of whole batches, from the verdicts of all earlier rounds.
+
+    No state but those verdicts outlives a round, so a resumed search is an undisturbed one. Rounds lengthen with the
+    search, which keeps the cost of a trial from growing.
+    """
+
+    def __init__(self, space: SearchSpace) -> None:
+        self._space, self._optimizer = space, space.optimizer
+        self._question = Question(space.optimization, space.branches[0].example)
+        self._history = History(space, self._question)
+        self._parameters = Parameters(space)
+        self.total = min(space.optimizer.max_trials, space.size)
+        self._points: list[Point] = []  # of the round under way
+        self._verdicts: list[Verdict] = []
+        self._source: Iterator[tuple[Point, optuna.Trial]] | None = None
+        self._asked: list[optuna.Trial] = []
+        self._scanned = 0  # every point before this position of the space has been tried or refused
+
+    def restore(self, trials: Iterable[tuple[str, Verdict]]) -> int:
+        """Takes the whole rounds among the keys and verdicts of a search's first trials. Returns how many it took."""
+        remaining = iter(trials)
+        while len(taken := list(itertools.islice(remaining, self._round_size))) == self._round_size:
+            points = [tuple(map(int, key.split("-"))) for key, _ in taken]
+            self._history.add_round(points, [verdict for _, verdict in taken])
+        return self._history.count
+
+    def ask(self) -> list[Proposal]:
+        """The next batch; empty when the trials or the space are used up."""
+        if self._asked:
+            raise RuntimeError("tell the last batch's verdicts before asking again")
+        first = self._history.count + len(self._points)
+        count = max(0, min(self._optimizer.parallelism, self._optimizer.max_trials - first))
+        # A sum's order depends on the number of threads, and a last digit can decide between two points.
+        with self._threads.limit(limits=1), quiet():
+            self._source = self._source or self._round()
+            batch = list(itertools.islice(self._source, count))
+        self._points += [point for point, _ in batch]
+        self._asked = [trial for _, trial in batch]
+        return [self._propose(number, point) for number, (point, _) in enumerate(batch, first)]
+
+    def tell(self, verdicts: Sequence[Verdict]) -> None:
+        """The verdicts of the last batch, in the order in which it was asked."""
+        if len(verdicts) != len(self._asked):
+            raise ValueError(f"tell needs a verdict for each of the {len(self._asked)} proposals of the last batch")
+        with quiet():
+            for trial, verdict in zip(self._asked, verdicts, strict=True):
+                values, miss = told(self._space, self._history.objectives(verdict), verdict.miss)
+                trial.set_constraint(CONSTRAINT, miss)
+                trial.study.tell(trial, values)
+        self._asked = []
+        self._verdicts += verdicts
+        if len(self._verdicts) == self._round_size:
+            self._history.add_round(self._points, self._verdicts)
+            self._points, self._verdicts, self._source = [], [], None
+
+    @property
+    def study(self) -> optuna.Study:
+        """The trials told so far. A long search is thinned to its leaders and an even sample of the rest."""
+        return self._export(None)
+
+    def write_study(self, path: Path) -> None:
+        """Writes `study` as a journal, which optuna-dashboard opens."""
+        journal = MemoryJournal()
+        self._export(JournalStorage(journal))
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_text(journal.text(), encoding="utf-8")
+        partial.replace(path)
+
+    def _export(self, storage: JournalStorage | None) -> optuna.Study:
+        history = self._history
+        history.record(self._points[: len(self._verdicts)], self._verdicts)
+        count = history.count + len(self._verdicts)
+        spread = np.linspace(0, count - 1, min(count, EXPORT_TRIALS - len(history.leaders))).round().astype(np.int64)
+        rows = np.arange(count) if count <= EXPORT_TRIALS else np.union1d(history.leaders, spread)
+        with quiet():
+            study = create_study(self._space, RandomSampler(), storage)
+            study.set_user_attr("format_version", STUDY_VERSION)
+            study.add_trials(frozen_trials(self._space, self._parameters, history, rows.tolist()))
+        return study
+
+    @cached_property
+    def _threads(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    @cached_property
+    def _planner(self) -> Planner:
+        return Planner(self._space, self._question)
+
+    @property
+    def _round_size(self) -> int:
+        batch = self._optimizer.parallelism
+        longest = MAX_ROUND if self._optimizer.algorithm == "bayesian" else MAX_ROUND // 8
+        return batch * max(1, min(self._history.count // 8, longest) // batch)
+
+    def _round(self) -> Iterator[tuple[Point, optuna.Trial]]:
+        history, algorithm = self._history, self._optimizer.algorithm
+        rng = np.random.default_rng([self._optimizer.seed, 1, history.count])
+        numbers = range(history.count, history.count + self._round_size)
+        planned = self._plan(numbers, rng) if algorithm == "bayesian" else {}
+        learns = algorithm in ("tpe", "nsga2") or (algorithm == "bayesian" and any(map(_is_for_tpe, numbers)))
+        study = create_study(self._space, make_sampler(algorithm if learns else "random", int(rng.integers(2**32))))
+        if learns:
+            study.add_trials(frozen_trials(self._space, self._parameters, history, history.window(0.25).tolist()))
+        for number in numbers:
+            point = planned.get(number)
+            if point is None and algorithm != "grid":
+                trial = study.ask()
+                if self._take(suggested := self._parameters.suggest(trial)):
+                    yield suggested, trial
+                    continue
+                study.tell(trial, state=TrialState.FAIL)
+                point = self._instead(suggested, rng)
+            point = point or self._first_untried()
+            if point:
+                study.enqueue_trial(self._parameters.of(point))
+                trial = study.ask()
+                self._parameters.fix(trial, point)
+                yield point, trial
+
+    def _plan(self, numbers: range, rng: np.random.Generator) -> dict[int, Point]:
+        """The screen's points, by trial number. The numbers left out are TPE's."""
+        planned: dict[int, Point] = {}
+        for number in numbers:
+            if number % PERIOD == PERIOD // 2:
+                point = next(filter(self._take, self._planner.unpriced(self._history, rng)), None)
+                planned |= {number: point} if point else {}
+        slots = [number for number in numbers if number not in planned and not _is_for_tpe(number)]
+        points = self._planner.plan(self._history, rng, len(slots), self._take) if slots else []
+        return planned | dict(zip(slots, points, strict=False))
+
+    def _take(self, point: Point) -> bool:
+        if point in self._history.tried or not self._space.allows(point):
+            return False
+        self._history.tried.add(point)
+        return True
+
+    def _instead(self, point: Point, rng: np.random.Generator) -> Point | None:
+        """An untried point for a suggestion that is a repeat or cannot run: near it, unless the search is random."""
+        others = self._space.sample(rng, 64)
+        if self._optimizer.algorithm != "random":
+            others = np.concatenate([neighbours(self._space, np.array([point] * 32), others, rng), others])
+        return next(filter(self._take, map(tuple, others.tolist())), None)
+
+    def _first_untried(self) -> Point | None:
+        while self._scanned < self._space.extent:
+            for point in map(tuple, self._space.slice(self._scanned, self._scanned + 64).tolist()):
+                self._scanned += 1
+                if self._take(point):
+                    return point
+        return None
+
+    def _propose(self, number: int, point: Point) -> Proposal:
+        settings, knobs = self._space.settings(point), self._space.template.knobs
+        searched = {
+            ".".join(path): v for path, v in settings.items() if path not in knobs or len(knobs[path].values) > 1
+        }
+        gpus = int(self._space.totals(np.array([point]))[0][0])
+        return Proposal(number, "-".join(map(str, point)), searched, self._space.template.fill(settings), gpus)
+
+
+def _is_for_tpe(number: int) -> bool:
+    return number in TPE_TRIALS and number % PERIOD == PERIOD - 1

@@ -1,0 +1,116 @@
+"""Refuses, before any replay, a search whose values are wrong or whose question has no answer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from simcore.config import Deployment, validate
+from simcore.config.traffic import RATE_LOADS
+from simcore.errors import ConfigError
+from simcore.questions.cost import check_prices
+from simcore.questions.sustainable import check_sustainable
+from sweeper.space.domains import KeyPath, Knob
+from sweeper.space.settings import Optimization
+from sweeper.space.template import BACKEND, MODE, POLICY, Template, applies
+
+Values = dict[KeyPath, Any]
+
+
+def validate_branches(template: Template, branches: Sequence[Values]) -> list[tuple[Values, Deployment]]:
+    """Passes each branch, and each value of each knob, through the schema. Returns a deployment of each branch."""
+    examples = [(branch, _validate(template, branch, {})) for branch in branches]
+    for knob in template.knobs.values():
+        hosts = {(b[MODE], b[BACKEND]): b for b in branches if knob.path not in b and applies(knob.path, b)}
+        for value in knob.values if knob.scale == "choices" else (knob.values[0], knob.values[-1]):
+            _validate_value(template, list(hosts.values()), knob, value)
+    return examples
+
+
+def _validate(template: Template, branch: Values, change: Values) -> Deployment:
+    highest = {
+        path: knob.values[-1]
+        for path, knob in template.knobs.items()
+        # The degrees limit one another, and are checked shape by shape.
+        if applies(path, branch) and "parallelism" not in path
+    }
+    return validate(Deployment, template.fill({**highest, **branch, **change}))
+
+
+def _validate_value(template: Template, branches: Sequence[Values], knob: Knob, value: Any) -> None:
+    """A value that some backend takes is only excluded under the others."""
+    for position, branch in enumerate(branches, 1):
+        try:
+            _validate(template, branch, {knob.path: value})
+        except ConfigError:
+            if position == len(branches):
+                raise
+        else:
+            return
+
+
+def check_question(template: Template, optimization: Optimization, examples: Sequence[Deployment]) -> list[str]:
+    """Raises if the target lacks what it needs. Returns warnings."""
+    example = examples[0]
+    sla, load = example.evaluation.sla, example.traffic.load
+    floor = optimization.constraints.min_goodput_rps
+    where = "optimization.objectives" if optimization.objectives else "optimization.target"
+    for goal in optimization.goals:
+        if goal.name != "cost" and ("good" in goal.name or goal.name == "sla_attainment") and not sla.has_bounds:
+            raise ConfigError(f"{where}: `{goal.name}` needs `evaluation.sla`; set `ttft_ms`, `itl_ms` or `e2e_ms`")
+        if goal.needs_prices and example.evaluation.gpu_hour_prices is None:
+            raise ConfigError(f"{where}: `{goal.name}` needs `evaluation.gpu_hour_prices`, as in {{h200_sxm: 3.5}}")
+        if goal.name == "max_sustainable_rps" and load.type != "max_sustainable":
+            raise ConfigError(f"{where}: `{goal.name}` needs `traffic.load.type: max_sustainable`")
+    if optimization.strict_sla and not sla.has_bounds:
+        raise ConfigError("optimization.strict_sla: needs `evaluation.sla`; set `ttft_ms`, `itl_ms` or `e2e_ms`")
+    if load.type == "max_sustainable":
+        check_sustainable(example)
+    if example.evaluation.gpu_hour_prices is not None:
+        check_prices(example.evaluation.gpu_hour_prices, _cards(template, examples))
+    if floor and load.requests_per_second and floor > load.requests_per_second:
+        raise ConfigError(
+            f"optimization.constraints.min_goodput_rps: cannot exceed the offered rate, {load.requests_per_second:g}"
+        )
+    if optimization.sizes_fleet:
+        _check_fleet(template, optimization, example)
+    return _warnings(template, optimization, example)
+
+
+def _cards(template: Template, examples: Sequence[Deployment]) -> list[str]:
+    named = [example.engine.hardware_of(role) for example in examples for role in example.engine.roles]
+    per_role = [k.values for path, k in template.knobs.items() if path[-1] == "hardware" and len(path) > 2]
+    return named + [card for cards in per_role for card in cards if card]
+
+
+def _check_fleet(template: Template, optimization: Optimization, example: Deployment) -> None:
+    sla, load = example.evaluation.sla, example.traffic.load
+    target = f"`target: {optimization.target}`"
+    if not sla.is_set:
+        raise ConfigError(f"optimization.target: {target} needs an SLA to meet; add `evaluation.sla`")
+    if optimization.constraints.min_goodput_rps:
+        return
+    fix = "or set `optimization.constraints.min_goodput_rps`"
+    varies = any(path[0] == "traffic" and len(knob.values) > 1 for path, knob in template.knobs.items())
+    if varies or load.type in ("max_sustainable", "kv_capacity_fraction"):
+        raise ConfigError(f"traffic.load: {target} needs the load that must be carried; give one fixed load, {fix}")
+    sees_queue = sla.ttft_ms or sla.e2e_ms or any("ttft" in name or "e2e" in name for name in sla.limits or ())
+    if load.type in (*RATE_LOADS, "trace_timestamps") and not sees_queue:
+        raise ConfigError(f"evaluation.sla: an endless queue would meet this SLA under {target}; bound TTFT, {fix}")
+
+
+def _warnings(template: Template, optimization: Optimization, example: Deployment) -> list[str]:
+    found = []
+    policies: Sequence[Any] = template.knobs[POLICY].values if POLICY in template.knobs else ()
+    for path in template.knobs:
+        if path[0] == "router" and path != POLICY and "kv_router" not in policies:
+            found.append(f"{'.'.join(path)} is not searched: it needs `router.policy: kv_router`")
+    sla = example.evaluation.sla
+    counts_good = any("good" in (goal.metric or "") or goal.metric == "sla_attainment" for goal in optimization.goals)
+    binds = optimization.strict_sla or optimization.sizes_fleet or optimization.constraints.min_goodput_rps
+    if sla.has_bounds and not (
+        counts_good or binds or sla.attainment or example.traffic.load.type == "max_sustainable"
+    ):
+        found.append(
+            f"`target: {optimization.target}` ranks candidates whether or not they meet the bounds of "
+            "`evaluation.sla`; set `optimization.strict_sla` or `evaluation.sla.attainment` to enforce them"
+        )
+    return found

@@ -1,0 +1,48 @@
+"""Short names for a deployment's layout and load."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_ROLES = {"aggregated": "", "prefill": "P ", "decode": "D "}
+_LOADS = {
+    "concurrency": "{:g} clients",
+    "requests_per_second": "{:g} req/s",
+    "sessions_per_second": "{:g} sessions/s",
+    "fraction": "{:g} of KV",
+    "speedup": "{:g}x speed",
+}
+
+
+def shape_label(parallelism: Mapping[str, Any]) -> str:
+    """Experts that are split as attention is need no mention."""
+    tensor, stages, ranks, experts, expert_tensor = (
+        parallelism.get(key, 1) for key in ("tensor", "pipeline", "attention_data", "moe_expert", "moe_tensor")
+    )
+    parts = [
+        (f"TP{tensor}", tensor > 1 or ranks == 1),
+        (f"DP{ranks}", ranks > 1),
+        (f"PP{stages}", stages > 1),
+        (f"EP{experts}", experts > 1),
+        (f"ETP{expert_tensor}", expert_tensor > 1 and (experts > 1 or ranks > 1)),
+    ]
+    return "-".join(part for part, shown in parts if shown)
+
+
+def layout_label(deployment: Mapping[str, Any]) -> str:
+    """As in `2 x TP4`, or `P 3 x TP1 + D 1 x TP4`."""
+    pools = []
+    for role, prefix in _ROLES.items():
+        worker = deployment["engine"]["workers"].get(role)
+        if worker is not None:
+            shape = worker.get("parallelism", {})
+            card = f" {worker['hardware']}" if worker.get("hardware") else ""
+            pools.append(f"{prefix}{shape.get('replicas', 1)} x {shape_label(shape)}{card}")
+    return " + ".join(pools)
+
+
+def load_label(deployment: Mapping[str, Any]) -> str:
+    load = (deployment.get("traffic") or {}).get("load", {})
+    for key, label in _LOADS.items():
+        if load.get(key) is not None:
+            return label.format(load[key])
+    return {"max_sustainable": "max sustainable", "trace_timestamps": "1x speed"}.get(load.get("type"), "10 clients")

@@ -1,0 +1,111 @@
+"""The `optimization` and `optimizer` sections: what a search is for, and how it runs."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from simcore.config.base import Count, Positive, Section
+from simcore.config.messages import suggest
+from sweeper.space.objectives import OBJECTIVES, TARGETS, Objective
+
+Target = Literal[
+    "throughput",
+    "throughput_per_gpu",
+    "throughput_per_user",
+    "goodput",
+    "goodput_per_gpu",
+    "ttft",
+    "e2e_latency",
+    "min_gpus",
+    "cost",
+    "cost_per_hour",
+    "pareto",
+]
+Gpus = Annotated[int, Field(gt=0, le=100_000)]
+
+DEFAULT_FRONT = ("throughput_per_gpu", "throughput_per_user")
+
+
+class Constraints(Section):
+    min_candidate_gpus: Gpus | None = None
+    """The fewest GPUs that a candidate may use."""
+    max_candidate_gpus: Gpus = 32
+    """The most GPUs that a candidate may use."""
+    min_goodput_rps: Positive | None = None
+    """The fewest good requests that a candidate must finish in a second."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.min_candidate_gpus or 0) > self.max_candidate_gpus:
+            raise ValueError(f"`min_candidate_gpus` cannot exceed `max_candidate_gpus` ({self.max_candidate_gpus})")
+        return self
+
+
+class Optimization(Section):
+    target: Target = "throughput"
+    """What to optimise. Rates are output tokens a second; `cost` is that of a million output tokens."""
+    objectives: Annotated[list[str], Field(min_length=2, max_length=3)] | None = None
+    """`pareto` only: two or three targets or metrics. The default is per-GPU against per-user throughput."""
+    hardware: str | None = None
+    """The GPU that `engine.hardware: auto` stands for."""
+    strict_sla: bool = False
+    """Whether a candidate whose mean breaks a bound of the SLA is infeasible."""
+    constraints: Constraints = Field(default_factory=Constraints)
+    top_n: Count = 20
+    """How many leaders are written out. A Pareto front is written whole."""
+
+    @property
+    def goals(self) -> list[Objective]:
+        names = (
+            (self.objectives or DEFAULT_FRONT) if self.target == "pareto" else [TARGETS.get(self.target, self.target)]
+        )
+        return [OBJECTIVES[name] for name in names]
+
+    @property
+    def sizes_fleet(self) -> bool:
+        """Whether the target asks for the least that meets the SLA, which makes the whole SLA binding."""
+        return self.target in ("min_gpus", "cost_per_hour")
+
+    @property
+    def score_label(self) -> str:
+        goal = self.goals[0]
+        return goal.label if goal.rises else f"-({goal.label})"
+
+    @field_validator("objectives")
+    @classmethod
+    def _check_objectives(cls, given: list[str] | None) -> list[str] | None:
+        if given is None:
+            return None
+        names = [TARGETS.get(name, name) for name in given]
+        for name in names:
+            if name not in OBJECTIVES:
+                raise ValueError(f"unknown metric `{name}`; {suggest(name, OBJECTIVES)}")
+            if names.count(name) > 1:
+                raise ValueError(f"`{name}` is listed twice; remove one")
+        return names
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.objectives and self.target != "pareto":
+            raise ValueError("`objectives` needs `target: pareto`; set it, or remove them")
+        return self
+
+
+class Optimizer(Section):
+    algorithm: Literal["bayesian", "tpe", "nsga2", "random", "grid"] = "bayesian"
+    """`bayesian` screens the space and learns from each replay, beside TPE. The others use no screen."""
+    seed: Annotated[int, Field(ge=0)] = 42
+    """With the rest of the file, it fixes every candidate."""
+    max_trials: Count = 320
+    """Candidates to replay. None is tried twice, and a space no larger than this is replayed whole."""
+    parallelism: Annotated[int, Field(gt=0, le=100_000)] = 16
+    """Candidates asked for at a time, whatever the number of workers."""
+    candidate_timeout_seconds: Positive = 600.0
+    """A replay that takes longer is stopped, and recorded as `timed_out`."""
+
+
+class Settings(Section):
+    """The sections that a search adds to a deployment."""
+
+    optimization: Optimization
+    optimizer: Optimizer = Field(default_factory=Optimizer)

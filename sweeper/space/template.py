@@ -1,0 +1,209 @@
+"""Splits a search's YAML into the part that every candidate shares and the knobs that vary."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+from pydantic.fields import FieldInfo
+
+from simcore.config import Deployment, validate
+from simcore.config.base import Role, Section
+from simcore.config.engine import BLOCK_SIZES, ROLES
+from simcore.config.fields import alternatives, is_searchable, sections
+from simcore.config.messages import suggest
+from simcore.config.worker import Parallelism
+from simcore.errors import ConfigError
+from sweeper.space.domains import Domain, KeyPath, Knob
+
+MODE: KeyPath = ("engine", "mode")
+BACKEND: KeyPath = ("engine", "backend")
+HARDWARE: KeyPath = ("engine", "hardware")
+VERSION: KeyPath = ("engine", "backend_version")
+WORKERS: KeyPath = ("engine", "workers")
+POLICY: KeyPath = ("router", "policy")
+
+# What the contract searches when a key is left out.
+_TOKEN_BUDGETS = {"aggregated": (8192, 16384, 32768), "prefill": (8192, 16384, 32768), "decode": (8192,)}
+_SEQUENCES = {"aggregated": (256, 512, 1024), "prefill": tuple(2**n for n in range(9)), "decode": (256, 512, 1024)}
+_ROUTER_WEIGHTS = {
+    "overlap_score_credit": (0.0, 0.5, 1.0),
+    "prefill_load_scale": (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0),
+    "temperature": (0.0, 0.2, 0.5, 1.0),
+}
+
+
+class _Presets(Section):
+    preset: Annotated[list[Parallelism], Field(min_length=1)]
+
+
+@dataclass(frozen=True)
+class Template:
+    """A deployment with holes. Every role of a searched mode has a mapping under `workers`."""
+
+    shared: dict[str, Any]
+    knobs: dict[KeyPath, Knob]
+    presets: dict[Role, list[Parallelism] | None]  # None is the default preset; a role with its preset off is absent
+    versions: dict[str, str | None] | None  # `backend_version` by backend
+
+    def fill(self, values: Mapping[KeyPath, Any]) -> dict[str, Any]:
+        """The mapping of one deployment. `values` names the mode and the backend."""
+        filled: dict[str, Any] = _copy(self.shared)
+        for path, value in values.items():
+            section = filled
+            for key in path[:-1]:
+                section = section.setdefault(key, {})
+            section[path[-1]] = value
+        engine = filled["engine"]
+        for role in ("aggregated", "prefill", "decode"):
+            if role not in ROLES[engine["mode"]]:
+                engine["workers"].pop(role, None)
+        if engine["mode"] == "aggregated" and len(self.knobs[MODE].values) > 1:
+            engine.pop("kv_transfer", None)
+        if self.versions is not None:
+            engine["backend_version"] = self.versions.get(engine["backend"])
+        return filled
+
+
+def applies(path: KeyPath, branch: Mapping[KeyPath, Any]) -> bool:
+    """Whether a knob means anything under this mode and router."""
+    if path[:2] == WORKERS:
+        return path[2] in ROLES[branch[MODE]]
+    return path[0] != "router" or branch.get(POLICY) == "kv_router"
+
+
+def read_template(raw: Mapping[str, Any], auto_hardware: str | None) -> Template:
+    shared = _copy(raw)
+    engine = shared.get("engine")
+    if not isinstance(engine, dict) or not isinstance(engine.get("workers"), dict):
+        raise ConfigError(
+            "engine.workers: is required; write {aggregated: {}}, or {prefill: {}, decode: {}}, or all three"
+        )
+    _resolve_hardware(engine, auto_hardware)
+    versions = _take_versions(engine)
+    presets: dict[Role, list[Parallelism] | None] = {}
+    roles = [role for pair in ROLES.values() for role in pair if engine["workers"].get(role) is not None]
+    for role in roles:
+        _take_preset(engine["workers"][role], role, presets)
+    knobs = {knob.path: knob for knob in _take_knobs(shared, Deployment, ())}
+
+    held = [mode for mode, needed in ROLES.items() if set(needed) & set(roles)]
+    _default(shared, knobs, MODE, held or ["aggregated"], always=True)
+    _default(shared, knobs, BACKEND, ["vllm", "sglang"], always=True)
+    _check_modes(knobs[MODE], roles)
+    for role in roles:
+        _default(shared, knobs, (*WORKERS, role, "scheduler", "max_batched_tokens"), _TOKEN_BUDGETS[role])
+        _default(shared, knobs, (*WORKERS, role, "scheduler", "max_sequences"), _SEQUENCES[role])
+    if "router" in shared:
+        _default(shared, knobs, POLICY, ["round_robin", "kv_router"], always=True)
+        if POLICY in knobs and "kv_router" in knobs[POLICY].values:
+            for key, values in _ROUTER_WEIGHTS.items():
+                _default(shared, knobs, ("router", key), values, always=True)
+    return Template(shared, knobs, presets, versions)
+
+
+def _copy(value: Any) -> Any:
+    """Unlike `deepcopy`, it parts sections that a YAML alias joined."""
+    if isinstance(value, Mapping):
+        return {key: _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if isinstance(value, list) else value
+
+
+def _resolve_hardware(engine: dict[str, Any], auto_hardware: str | None) -> None:
+    if engine.get("hardware") == "auto":
+        if auto_hardware is None:
+            raise ConfigError("engine.hardware: `auto` needs `optimization.hardware`; set it, or name a GPU here")
+        engine["hardware"] = auto_hardware
+    elif auto_hardware is not None and engine.get("hardware") != auto_hardware:
+        raise ConfigError("optimization.hardware: needs `engine.hardware: auto`; set that, or remove this")
+
+
+def _take_versions(engine: dict[str, Any]) -> dict[str, str | None] | None:
+    versions = engine.get("backend_version")
+    if not isinstance(versions, dict) or _is_domain(versions):
+        return None
+    for backend in versions:
+        if backend not in BLOCK_SIZES:
+            raise ConfigError(f"engine.backend_version: unknown backend `{backend}`; {suggest(backend, BLOCK_SIZES)}")
+    del engine["backend_version"]
+    return versions
+
+
+def _take_preset(worker: Any, role: Role, presets: dict[Role, list[Parallelism] | None]) -> None:
+    where = f"engine.workers.{role}"
+    parallelism = worker.get("parallelism", {}) if isinstance(worker, dict) else None
+    if not isinstance(parallelism, dict):
+        raise ConfigError(f"{where}{'.parallelism' * isinstance(worker, dict)}: must be a mapping; write {{}}")
+    preset = parallelism.pop("preset", None)
+    has_knobs = any(key in Parallelism.model_fields for key in parallelism)
+    if preset is False or preset == {} or (preset is None and has_knobs):
+        return
+    if has_knobs:
+        raise ConfigError(f"{where}.parallelism: takes a `preset` or single knobs, not both; write `preset: false`")
+    if preset in (None, "default"):
+        presets[role] = None
+    elif isinstance(preset, list):
+        presets[role] = validate(_Presets, {"preset": preset}, f"{where}.parallelism").preset
+    else:
+        raise ConfigError(f"{where}.parallelism.preset: must be `default`, a list of shapes, or false")
+
+
+def _is_domain(value: object) -> bool:
+    return isinstance(value, dict) and ("choices" in value or "range" in value)
+
+
+def _take_knobs(section: dict[str, Any], model: type[BaseModel], path: KeyPath) -> Iterable[Knob]:
+    """Removes the domains of searchable keys. Any other stays, for the schema to refuse by name."""
+    for key, field in model.model_fields.items():
+        value = section.get(key)
+        if is_searchable(field) and isinstance(value, dict):
+            yield _read_knob(section.pop(key), field, (*path, key))
+        elif is_searchable(field) and isinstance(value, list):
+            raise ConfigError(f"{'.'.join((*path, key))}: a bare list is not a domain; write {{choices: {value}}}")
+        elif isinstance(value, dict) and len(inner := sections(field)) == 1:
+            yield from _take_knobs(value, inner[0], (*path, key))
+
+
+def _read_knob(raw: dict[str, Any], field: FieldInfo, path: KeyPath) -> Knob:
+    name = ".".join(path)
+    domain = validate(Domain, raw, name)
+    span = domain.range
+    if span is None:
+        choices = domain.choices or []
+        return Knob(path, sorted(choices) if Knob(path, choices).is_numeric else choices)
+    kinds = set(alternatives(field.annotation))
+    if not kinds & {int, float}:
+        raise ConfigError(f"{name}: is not a number, so it takes no `range`; write {{choices: [...]}}")
+    if int in kinds and not all(float(number).is_integer() for number in (span.min, span.max, span.step or 1)):
+        raise ConfigError(f"{name}.range: takes whole numbers")
+    if int in kinds and span.scale == "linear" and span.step is None:
+        raise ConfigError(f"{name}.range: a linear range of whole numbers needs `step`; add it, or `scale: log`")
+    return Knob(path, span.values(whole=int in kinds), span.scale)
+
+
+def _default(
+    shared: dict[str, Any], knobs: dict[KeyPath, Knob], path: KeyPath, values: Iterable[Any], always: bool = False
+) -> None:
+    """Searches `values` if the key is left out. With `always`, a given value becomes a knob of one value."""
+    section = shared
+    for key in path[:-1]:
+        section = section.get(key, {})
+        if not isinstance(section, dict):
+            return
+    if path in knobs:
+        return
+    if section.get(path[-1]) is None:
+        knobs[path] = Knob(path, list(values))
+    elif always:
+        knobs[path] = Knob(path, [section.pop(path[-1])])
+
+
+def _check_modes(modes: Knob, roles: list[Role]) -> None:
+    for mode in modes.values:
+        if mode == "afd":
+            raise ConfigError("engine.mode: `afd` is not supported by Sweeper; use `aggregated` or `disaggregated`")
+        if not isinstance(mode, str) or mode not in ROLES:
+            raise ConfigError(f"engine.mode: unknown value `{mode}`; {suggest(mode, ROLES)}")
+    for role in roles:
+        if not any(role in ROLES[mode] for mode in modes.values):
+            raise ConfigError(f"engine.workers.{role}: no searched `mode` has this role; remove it, or add the mode")

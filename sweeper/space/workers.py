@@ -1,0 +1,137 @@
+"""The kinds of worker that a role may have, and the rules that bar some of them."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simcore.catalog import Shape, launch_problem, legal_shapes, load_model, shape_problem, size_role
+from simcore.catalog.memory import served_model
+from simcore.config.base import Role
+from simcore.config.engine import Engine
+from simcore.errors import ConfigError
+from sweeper.space.domains import Ints, KeyPath, Knob, combinations
+from sweeper.space.labels import shape_label
+from sweeper.space.template import WORKERS, Template
+
+DEFAULT_WORKER_GPUS = (1, 2, 4, 8, 16)
+MAX_REPLICAS = 10_000
+MAX_SHAPES = 100_000
+CENSUS_TUNINGS = 128  # a role with more combinations of scheduler and cache settings is counted from a sample
+
+
+class Refusal(NamedTuple):
+    category: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What fixes a worker's step costs: its role, shape, card and precisions, under one branch of the engine."""
+
+    branch: int
+    role: Role
+    values: Mapping[KeyPath, Any]  # the role's own hardware and precisions, where they are searched
+    shape: Shape
+    replicas: Ints  # the counts that it may have
+    barred: Mapping[str, float]  # the share of the role's tunings that each category of rule refuses
+
+    @property
+    def allowed(self) -> float:
+        return max(0.0, 1.0 - sum(self.barred.values()))
+
+    @property
+    def label(self) -> str:
+        return " ".join([shape_label(self.shape._asdict()), *(str(value) for value in self.values.values())])
+
+    def settings(self, replicas: int) -> dict[KeyPath, Any]:
+        degrees = {"replicas": replicas, **self.shape._asdict()}
+        return {**self.values, **{(*WORKERS, self.role, "parallelism", key): n for key, n in degrees.items()}}
+
+
+def refusal(engine: Engine, role: Role, shape: Shape) -> Refusal | None:
+    """Why this role cannot run in this shape. A missing FPM cell is no refusal: it must fail at replay."""
+    worker = engine.roles[role]
+    model = served_model(engine, role) if _needs_model(engine, role) else None
+    problem = (model and shape_problem(model, shape)) or launch_problem(engine.backend, shape, worker, model)
+    if problem:
+        return Refusal("backend_topology", problem)
+    if model is None:
+        return None
+    memory = size_role(engine, role, shape, model)
+    if memory.fits and memory.weights_bytes < memory.total_bytes:
+        return None
+    where = f"{shape_label(shape._asdict())} on {engine.hardware_of(role)}"
+    return Refusal(
+        "kv_capacity", f"{where} has no room for KV beside {memory.weights_bytes / 1e9:.0f} GB of weights a GPU"
+    )
+
+
+def _needs_model(engine: Engine, role: Role) -> bool:
+    worker = engine.roles[role]
+    return worker.timing.type == "default" or worker.kv_cache.capacity.type == "default"
+
+
+def shapes_of(template: Template, engine: Engine, role: Role, budget: int) -> tuple[dict[Shape, Ints], int]:
+    """Each shape within the budget with its replica counts, and how many pools the YAML names in all."""
+    if role not in template.presets:
+        return _from_knobs(template, engine, role, budget)
+    listed = template.presets[role]
+    if listed is None:
+        shapes = [shape for gpus in DEFAULT_WORKER_GPUS if gpus <= budget for shape in _legal(engine, role, gpus)]
+        pools = {shape: np.arange(1, min(budget // shape.gpus, MAX_REPLICAS) + 1) for shape in shapes}
+        return pools, sum(map(len, pools.values()))
+    counts: dict[Shape, set[int]] = {}
+    for pool in listed:
+        counts.setdefault(Shape.of(pool), set()).add(pool.replicas)
+    return {shape: np.array(sorted(n)) for shape, n in counts.items()}, sum(map(len, counts.values()))
+
+
+def _legal(engine: Engine, role: Role, gpus: int) -> list[Shape]:
+    if _needs_model(engine, role):
+        return legal_shapes(served_model(engine, role), engine.backend, gpus)
+    return [Shape(gpus, 1, 1, 1, 1)]
+
+
+def _from_knobs(template: Template, engine: Engine, role: Role, budget: int) -> tuple[dict[Shape, Ints], int]:
+    given = engine.roles[role].parallelism
+    base = (*WORKERS, role, "parallelism")
+    knobs = {key: template.knobs.get((*base, key)) for key in ("replicas", *Shape._fields)}
+    values = {key: list(knob.values) if knob else [getattr(given, key)] for key, knob in knobs.items()}
+    written = template.shared["engine"]["workers"][role].get("parallelism", {})
+    splits_named = any(knobs[key] or key in written for key in ("moe_tensor", "moe_expert"))
+    # An MoE model's experts must be split somehow, so a YAML that does not say how leaves that to the search.
+    free_splits = not splits_named and _needs_model(engine, role) and load_model(engine.model).is_moe
+    attention = [values[key] for key in ("tensor", "pipeline", "attention_data")]
+    if math.prod(len(values[key]) for key in Shape._fields) > MAX_SHAPES:
+        raise ConfigError(f"{'.'.join(base)}: this is over the limit of {MAX_SHAPES:,} shapes; list fewer degrees")
+    shapes = []
+    for tensor, stages, ranks in itertools.product(*attention):
+        width = tensor * ranks
+        splits = (
+            [(width // experts, experts) for experts in range(1, min(width, budget) + 1) if width % experts == 0]
+            if free_splits
+            else itertools.product(values["moe_tensor"], values["moe_expert"])
+        )
+        shapes += [Shape(tensor, stages, ranks, *split) for split in splits]
+    replicas = np.array(values["replicas"])
+    return {shape: replicas for shape in shapes if shape.gpus <= budget}, len(shapes) * len(replicas)
+
+
+def census_tunings(knobs: Sequence[Knob]) -> list[dict[KeyPath, Any]]:
+    """Every combination of a role's scheduler and cache settings, or a sample that includes the corners."""
+    if math.prod(len(knob.values) for knob in knobs) <= CENSUS_TUNINGS:
+        return combinations(knobs)
+    corners = combinations([Knob(knob.path, (knob.values[0], knob.values[-1])) for knob in knobs])
+    rng = np.random.default_rng(0)
+    draws = [(knob, knob.draw(rng, CENSUS_TUNINGS)) for knob in knobs]
+    return corners + [{knob.path: knob.values[drawn[n]] for knob, drawn in draws} for n in range(CENSUS_TUNINGS)]
+
+
+def barred_shares(refusals: Sequence[Refusal | None]) -> dict[str, float]:
+    counts = Counter(found.category for found in refusals if found)
+    return {category: count / len(refusals) for category, count in counts.items()}
