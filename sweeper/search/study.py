@@ -113,13 +113,15 @@ class _Breeder(NSGAIISampler):
         return 1
 
     def get_parent_population(self, study: optuna.Study, generation: int) -> list[FrozenTrial]:
+        if generation == 0:
+            return []
         if self._parents is None:
-            done = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-            self._parents = self.select_parent(study, generation) if len(done) >= POPULATION else []
+            enough = len(self.get_population(study, 0)) >= POPULATION
+            self._parents = self.select_parent(study, generation) if enough else []
         return self._parents
 
     def get_population(self, study: optuna.Study, generation: int) -> list[FrozenTrial]:
-        return study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]) if generation == 0 else []
+        return study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
 
 
 def make_sampler(algorithm: str, seed: int) -> BaseSampler:
