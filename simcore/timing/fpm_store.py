@@ -70,7 +70,8 @@ class StoredCell:
 
 
 def read_store(path: Path) -> list[StoredCell]:
-    data = files.read_bytes(path)
+    # Every worker has the bundled store, so a campaign need not ship it.
+    data = path.read_bytes() if path == BUNDLED else files.read_bytes(path)
     try:
         index = json.loads(_arrays(path, data, "index")[0].tobytes())
         if index["format_version"] != FORMAT_VERSION:

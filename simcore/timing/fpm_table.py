@@ -14,6 +14,7 @@ from simcore import files
 from simcore.config.base import Backend
 from simcore.config.timing import Precisions
 from simcore.errors import SweeperError
+from simcore.text import decode
 from simcore.timing.fpm_store import PHASES, PRECISION_KEYS, Identity, Phase, Rows, StoredCell
 
 TABLE_NAME = "fpm_forward_perf.parquet"
@@ -90,7 +91,7 @@ def parse_table(table: bytes, metadata: bytes, table_name: str, metadata_name: s
 
 def _parse_metadata(data: bytes, name: str) -> dict[str, Any]:
     try:
-        stated = json.loads(data)
+        stated = json.loads(decode(data))
     except (ValueError, RecursionError) as error:
         raise FpmTableError(f"{name} is not JSON: {error}") from error
     if not isinstance(stated, dict) or "parquet_sha256" not in stated:

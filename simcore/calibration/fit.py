@@ -1,0 +1,201 @@
+"""Fits a calibration's five factors by replaying each measured run, and judges it on runs that it did not see."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import least_squares
+
+from simcore.calibration.measurement import Measurement
+from simcore.calibration.record import (
+    FORMAT,
+    FORMAT_VERSION,
+    MAX_REQUEST_MS,
+    MAX_SCALE,
+    Calibration,
+    CalibrationError,
+    Errors,
+    Factors,
+    is_adjustable,
+    scaled,
+)
+from simcore.config import Deployment
+from simcore.errors import SweeperError
+from simcore.simulate import simulate
+from simcore.timing.roles import plan_engine
+from simcore.traffic import build_traffic
+
+Floats = NDArray[np.float64]
+
+METRICS = ("ttft", "tpot")
+FOLDS = 5
+# How far two real runs of one point differ, as log ratios.
+_NOISE = np.array([0.16, 0.05])
+# The unknowns are the logs of floor, decode, prefill and frontend, and request_ms in this unit.
+_REQUEST_UNIT_MS = 100.0
+# The prior: the three step factors mostly move together, so that one load point moves them all.
+_COVARIANCE = np.diag(np.array([0.2, 0.2, 0.2, 0.5, 0.5]) ** 2) + np.pad(np.full((3, 3), 0.5**2), (0, 2))
+_WHITEN = np.linalg.inv(np.linalg.cholesky(_COVARIANCE))
+_BOUNDS = np.array([*[np.log(MAX_SCALE) - 0.1] * 4, MAX_REQUEST_MS / _REQUEST_UNIT_MS - 1])
+# A replay jumps where requests change order, so slopes are taken over a wide step.
+_STEP = 0.05
+_ROUNDS = 8
+_IMPLAUSIBLE_RATIO = 5.0
+
+
+class _Point:
+    """A measured run, ready to be replayed under any factors."""
+
+    def __init__(self, base: Deployment, run: Measurement) -> None:
+        deployment = run.deployment(base)
+        try:
+            engine, self.plans = plan_engine(deployment.engine)
+            # A measured load is never a share of KV, so the capacity is not asked for.
+            block_size = next(iter(engine.roles.values())).kv_cache.block_size
+            traffic = build_traffic(deployment.traffic, block_size=block_size, capacity_tokens=0)
+        except SweeperError as error:
+            raise type(error)(f"{run.source}: {error}") from None
+        if run.exact_lengths and not traffic.workload.prefixes:
+            prompts, outputs = run.exact_lengths
+            traffic = replace(traffic, workload=replace(traffic.workload, input_tokens=prompts, output_tokens=outputs))
+        self.run, self.traffic = run, traffic
+        self.deployment = deployment.model_copy(update={"engine": engine})
+        self.measured = np.array([run.ttft_ms, run.tpot_ms], dtype=np.float64)
+        self._replayed: dict[bytes, Floats] = {}
+
+    def predict(self, unknowns: Floats) -> Floats:
+        key = unknowns.tobytes()
+        if key not in self._replayed:
+            engine, factors = self.deployment.engine, _factors(unknowns)
+            plans = {
+                role: scaled(engine, role, plan, factors) if is_adjustable(engine, role) else plan
+                for role, plan in self.plans.items()
+            }
+            prediction = simulate(self.deployment, plans, self.traffic)
+            if prediction.metrics["rejected_requests"] and self.run.source_type != "trace":
+                raise CalibrationError(
+                    f"{self.run.source}: the server served this run, but the YAML's deployment cannot: "
+                    f"{prediction.warnings[0]}; make the YAML describe the server that was measured"
+                )
+            self._replayed[key] = np.array([prediction.metrics[f"mean_{name}_ms"] or np.nan for name in METRICS])
+        return self._replayed[key]
+
+    def residuals(self, unknowns: Floats) -> Floats:
+        return np.asarray(np.nan_to_num(np.log(self.predict(unknowns) / self.measured) / _NOISE))
+
+
+def calibrate(
+    base: Deployment, runs: Sequence[Measurement], on_fit: Callable[[int, int], object] = lambda done, total: None
+) -> tuple[Calibration, list[str]]:
+    """The calibration, and warnings. `on_fit` is told how many of the fits are done."""
+    engine = base.engine
+    roles = [role for role in engine.roles if is_adjustable(engine, role)]
+    if not roles:
+        raise CalibrationError(
+            "a calibration adjusts `op_level` alone, and no role uses it; set `timing.type: default` and "
+            "`timing.forward_model: op_level`"
+        )
+    points = [_Point(base, run) for run in runs]
+    measured = np.array([point.measured for point in points])
+    before = np.array([point.predict(np.zeros(len(_BOUNDS))) for point in points])
+    folds = _folds(runs)
+    held_out = np.full_like(measured, np.nan)
+    for done, fold in enumerate(folds):
+        on_fit(done, len(folds) + 1)
+        unknowns = _fit([point for index, point in enumerate(points) if index not in fold])
+        held_out[fold] = [points[index].predict(unknowns) for index in fold]
+    on_fit(len(folds), len(folds) + 1)
+    unknowns = _fit(points)
+    columns = {"measured": measured, "before": before, "held_out": held_out}
+    columns["fitted"] = np.array([point.predict(unknowns) for point in points])
+    calibration = Calibration(
+        format=FORMAT,
+        format_version=FORMAT_VERSION,
+        model=engine.model,
+        hardware=sorted({engine.hardware_of(role) for role in roles}),
+        backend=engine.backend,
+        factors=Factors(**{name: round(value, 4) for name, value in _factors(unknowns)}),
+        error_before=_errors(before, measured),
+        error_held_out=_errors(held_out, measured) if folds else None,
+        points=[
+            _describe(run, {name: rows[index] for name, rows in columns.items()}) for index, run in enumerate(runs)
+        ],
+    )
+    return calibration, _warnings(calibration, runs, before / measured)
+
+
+def _folds(runs: Sequence[Measurement]) -> list[list[int]]:
+    """Repeats of one load point are held out together, or each would vouch for the other."""
+    groups: dict[tuple[Any, ...], list[int]] = {}
+    for index, run in enumerate(runs):
+        # Sampled lengths differ a little between repeats.
+        lengths = (round(4 * np.log2(tokens)) for tokens in (run.input_tokens, run.output_tokens))
+        groups.setdefault((*lengths, run.concurrency or 0, run.rate or 0, run.speedup, str(run.shapes)), []).append(
+            index
+        )
+    ordered = [groups[key] for key in sorted(groups)]
+    count = min(FOLDS, len(ordered)) if len(ordered) > 1 else 0
+    return [[index for group in ordered[fold::count] for index in group] for fold in range(count)]
+
+
+def _fit(points: Sequence[_Point]) -> Floats:
+    def misfit(unknowns: Floats) -> Floats:
+        return np.concatenate([point.residuals(unknowns) for point in points])
+
+    def residuals(unknowns: Floats) -> Floats:
+        return np.concatenate([misfit(unknowns), _WHITEN @ unknowns])
+
+    def slopes(unknowns: Floats) -> Floats:
+        steps = _STEP * np.eye(len(unknowns))
+        return np.vstack(
+            [np.transpose([misfit(unknowns + step) - misfit(unknowns) for step in steps]) / _STEP, _WHITEN]
+        )
+
+    # The robust loss keeps one run with a cold start from bending the rest.
+    start, bounds = np.zeros(len(_BOUNDS)), (-_BOUNDS, _BOUNDS)
+    result = least_squares(residuals, start, slopes, bounds, loss="soft_l1", f_scale=2, ftol=1e-2, max_nfev=_ROUNDS)
+    return np.asarray(result.x)
+
+
+def _factors(unknowns: Floats) -> Factors:
+    floor, decode, prefill, frontend = np.exp(unknowns[:4]).tolist()
+    request_ms = float(unknowns[4]) * _REQUEST_UNIT_MS
+    return Factors(floor=floor, decode=decode, prefill=prefill, frontend=frontend, request_ms=request_ms)
+
+
+def _errors(predicted: Floats, measured: Floats) -> Errors:
+    known = [errors[~np.isnan(errors)] for errors in (100 * np.abs(predicted / measured - 1)).T]
+    ttft, tpot = (round(float(errors.mean()), 2) if errors.size else None for errors in known)
+    return Errors(ttft=ttft, tpot=tpot)
+
+
+def _describe(run: Measurement, values: dict[str, Floats]) -> dict[str, Any]:
+    point: dict[str, Any] = {"source": run.source, "load": run.label}
+    for index, metric in enumerate(METRICS):
+        times = {name: float(pair[index]) for name, pair in values.items()}
+        point[f"mean_{metric}_ms"] = {name: None if np.isnan(ms) else round(ms, 3) for name, ms in times.items()}
+    return point
+
+
+def _warnings(calibration: Calibration, runs: Sequence[Measurement], ratios: Floats) -> list[str]:
+    warnings = []
+    for run, pair in zip(runs, ratios, strict=True):
+        if run.failed:
+            warnings.append(f"{run.source}: {run.failed} requests failed, so its times cover only the others")
+        if run.model and run.model.rsplit("/")[-1].lower() != calibration.model.rsplit("/")[-1].lower():
+            warnings.append(f"{run.source}: it names the model {run.model}, and the YAML {calibration.model}")
+        for metric, ratio in zip(METRICS, pair, strict=True):
+            if max(ratio, 1 / ratio) > _IMPLAUSIBLE_RATIO:
+                warnings.append(
+                    f"{run.source}: the measured {metric.upper()} is {1 / ratio:.2g} times the predicted one; check "
+                    "its unit, and that the YAML describes this server"
+                )
+    if calibration.error_held_out is None:
+        return [*warnings, "one load point cannot be held out; measure several loads to see whether the fit carries"]
+    for metric in METRICS:
+        before, after = getattr(calibration.error_before, metric), getattr(calibration.error_held_out, metric)
+        if before is not None and after > before + 1:
+            warnings.append(f"held-out {metric.upper()} is worse with this calibration; measure more loads before use")
+    return warnings

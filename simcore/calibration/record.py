@@ -1,0 +1,122 @@
+"""The calibration file, and what it does to a deployment's plans."""
+
+import json
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any, Final, Literal
+
+from pydantic import Field
+
+from simcore import files
+from simcore.config.base import Backend, NonNegative, Role, Section
+from simcore.config.engine import Engine
+from simcore.config.messages import validate
+from simcore.errors import SweeperError
+from simcore.replay.scaled_cost import ScaledCost
+from simcore.text import read_text
+from simcore.timing.plan import RolePlan
+
+FORMAT: Final = "sweeper-calibration"
+FORMAT_VERSION: Final = 1
+MAX_SCALE = 100.0
+MAX_REQUEST_MS = 100_000.0
+
+Scale = Annotated[float, Field(ge=1 / MAX_SCALE, le=MAX_SCALE)]
+
+
+class CalibrationError(SweeperError):
+    """A calibration or a benchmark result is missing or malformed, or they cannot be fitted."""
+
+
+class Factors(Section):
+    floor: Scale = 1.0
+    """Multiplies the cost of the smallest step: reading the weights, launches and host work."""
+    decode: Scale = 1.0
+    """Multiplies what more decoding requests and more KV add to that."""
+    prefill: Scale = 1.0
+    """Multiplies what prompt tokens add."""
+    frontend: Scale = 1.0
+    """Multiplies the front end's time before the scheduler sees a request."""
+    request_ms: Annotated[float, Field(ge=-MAX_REQUEST_MS, le=MAX_REQUEST_MS)] = 0.0
+    """Is added to that time, as a network or a proxy would."""
+
+
+class Errors(Section):
+    """Mean absolute errors in percent."""
+
+    ttft: NonNegative | None = None
+    tpot: NonNegative | None = None
+
+
+class Calibration(Section):
+    format: Literal["sweeper-calibration"]
+    format_version: Literal[1]
+    model: str
+    hardware: list[str]
+    backend: Backend
+    factors: Factors
+    error_before: Errors
+    error_held_out: Errors | None
+    """Of each load point under factors fitted without it. One load point alone has none."""
+    points: list[dict[str, Any]]
+    """What was measured and predicted, for the reader."""
+
+
+def is_adjustable(engine: Engine, role: Role) -> bool:
+    timing = engine.roles[role].timing
+    return timing.type == "default" and timing.forward_model == "op_level"
+
+
+def scaled(engine: Engine, role: Role, plan: RolePlan, factors: Factors) -> RolePlan:
+    ranks = engine.roles[role].parallelism.attention_data
+    cost = ScaledCost(
+        plan.cost, ranks, factors.floor, factors.decode, factors.prefill, factors.frontend, factors.request_ms
+    )
+    return replace(plan, cost=cost)
+
+
+def apply(engine: Engine, plans: Mapping[Role, RolePlan]) -> dict[Role, RolePlan]:
+    """The plans under `engine.calibration`. A role that it cannot speak for is left alone, with a warning."""
+    if not engine.calibration:
+        return dict(plans)
+    path = Path(engine.calibration)
+    if not files.is_file(path):
+        raise CalibrationError(f"engine.calibration: there is no file {path}; `sweeper calibrate` writes one")
+    calibration = _load(path, files.version(path))
+    return {role: _apply(calibration, engine, role, plan) for role, plan in plans.items()}
+
+
+def _apply(calibration: Calibration, engine: Engine, role: Role, plan: RolePlan) -> RolePlan:
+    skipped = f"`engine.calibration` is not applied to the {role} role"
+    if not is_adjustable(engine, role):
+        return replace(plan, warnings=[*plan.warnings, f"{skipped}: it adjusts `op_level` alone"])
+    if engine.backend != calibration.backend or engine.hardware_of(role) not in calibration.hardware:
+        measured = f"it was measured with {calibration.backend} on {' and '.join(calibration.hardware)}"
+        return replace(plan, warnings=[*plan.warnings, f"{skipped}: {measured}"])
+    warnings = list(plan.warnings)
+    if engine.model != calibration.model:
+        warnings.append(f"`engine.calibration` was measured on {calibration.model}, and may not carry to this model")
+    used = {"path": engine.calibration, **calibration.factors.model_dump()}
+    return replace(
+        scaled(engine, role, plan, calibration.factors),
+        metadata={**plan.metadata, "calibration": used},
+        warnings=warnings,
+    )
+
+
+@lru_cache(maxsize=16)
+def _load(path: Path, _version: Hashable) -> Calibration:
+    again = "write it again with `sweeper calibrate`"
+    try:
+        raw = json.loads(read_text(path, CalibrationError))
+    except (ValueError, RecursionError) as error:
+        raise CalibrationError(f"{path}: not valid JSON ({error}); {again}") from None
+    if not isinstance(raw, dict) or raw.get("format") != FORMAT:
+        raise CalibrationError(f"{path}: not a calibration; name a file that `sweeper calibrate` wrote")
+    if raw.get("format_version") != FORMAT_VERSION:
+        raise CalibrationError(
+            f"{path}: has format version {raw.get('format_version')}, and this Sweeper reads {FORMAT_VERSION}; {again}"
+        )
+    return validate(Calibration, raw, str(path))

@@ -1,0 +1,60 @@
+"""Another forward model's costs, scaled to a user's own measurements."""
+
+from simcore.replay.cost import Batch, StepCost
+
+
+class ScaledCost(StepCost):
+    """Splits a step into the cost of the smallest step, what its decodes add, and what its prompts add."""
+
+    def __init__(
+        self,
+        inner: StepCost,
+        ranks: int,
+        floor: float,
+        decode: float,
+        prefill: float,
+        frontend: float,
+        request_ms: float,
+    ) -> None:
+        self.inner = inner
+        self.ranks = ranks
+        self.decode = decode
+        self.prefill = prefill
+        self.frontend = frontend
+        self.request_ms = request_ms
+        self.probe = Batch()
+        self.smallest_ms = self._decodes_alone_ms(1, 1, 1, 1)
+        self.floor_ms = floor * self.smallest_ms
+
+    def step_ms(self, batch: Batch) -> float:
+        total_ms = self.inner.step_ms(batch)
+        decode_ms = total_ms
+        if batch.chunks or batch.group_prefills:
+            decode_ms = self.smallest_ms
+            if batch.decodes:
+                tokens = batch.decode_tokens
+                decode_ms = self._decodes_alone_ms(batch.decodes, tokens, batch.kv_tokens, tokens * self.ranks)
+            decode_ms = min(decode_ms, total_ms)
+        return (
+            self.floor_ms + self.decode * max(decode_ms - self.smallest_ms, 0.0) + self.prefill * (total_ms - decode_ms)
+        )
+
+    def chunk_ms(self, tokens: int, past_tokens: int) -> float:
+        return self.inner.chunk_ms(tokens, past_tokens)
+
+    def linear_until(self, batch: Batch) -> int:
+        return self.inner.linear_until(batch)
+
+    def frontend_service_ms(self, prompt_tokens: int) -> float:
+        return self.frontend * self.inner.frontend_service_ms(prompt_tokens)
+
+    def frontend_ms(self, prompt_tokens: int, step_ms: float) -> float:
+        return max(self.frontend * self.inner.frontend_ms(prompt_tokens, step_ms) + self.request_ms, 0.0)
+
+    def _decodes_alone_ms(self, decodes: int, tokens: int, kv_tokens: int, group_tokens: int) -> float:
+        probe = self.probe
+        probe.decodes = decodes
+        probe.decode_tokens = probe.peak_tokens = tokens
+        probe.kv_tokens = kv_tokens
+        probe.group_tokens = group_tokens
+        return self.inner.step_ms(probe)
