@@ -31,7 +31,7 @@ def summarize(deployment: Deployment, requests: Requests, records: Records) -> d
         "total_throughput_tok_s": (input_tokens + output_tokens) * per_second,
         "prefix_cache_reused_ratio": records.reused_tokens / max(input_tokens, 1),
         "first_admission_prefix_cache_reused_ratio": records.first_reused_tokens / max(input_tokens, 1),
-        "committed_prefill_tokens": sum(usage.prefill_tokens for usage in records.usage.values()),
+        "committed_prefill_tokens": sum(usage.committed_tokens for usage in records.usage.values()),
         "preemptions": sum(usage.preemptions for usage in records.usage.values()),
     }
     series = {

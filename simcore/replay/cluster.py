@@ -84,7 +84,9 @@ class Cluster:
         elif request.awaits == FRONTEND:
             self._enter(request)
         else:
-            self._receive(request)
+            destination = self.last.ranks[request.decode_rank]
+            destination.landed.append(request)
+            self._wake(self.last.workers[destination.replica])
 
     def _wait(self, request: Request, awaits: int, until_ms: float) -> None:
         request.awaits = awaits
@@ -193,21 +195,23 @@ class Cluster:
         self._wake(self.last.workers[rank.replica])
 
     def _hand_off(self) -> None:
-        """Between their steps, prefill workers free the KV that they have sent, and decode workers reserve KV."""
-        index = 0
-        while index < len(self.woken):  # a reservation may wake more workers
-            for scheduler in self.woken[index].lanes[0].schedulers:
+        """Between their steps, decode workers receive and reserve KV; then prefill workers free what was received."""
+        for worker in self.woken:  # which grows meanwhile
+            for scheduler in worker.lanes[0].schedulers:
                 rank = scheduler.rank
-                while len(rank.sent) > 0:
-                    request = rank.sent.pop(0)
-                    scheduler.free_sent(request)
-                    if request.journey is not None:
-                        request.journey.source_released_ms = self.now
+                while len(rank.landed) > 0:
+                    self._receive(rank.landed.pop(0))
                 while rank.reserving.size > 0 and scheduler.reserve(rank.reserving.first()):
                     request = rank.reserving.first()
                     rank.reserving.remove(request)
                     self._reserved(request)
-            index += 1
+        for worker in self.woken:
+            for scheduler in worker.lanes[0].schedulers:
+                while len(scheduler.rank.sent) > 0:
+                    request = scheduler.rank.sent.pop(0)
+                    scheduler.free_sent(request)
+                    if request.journey is not None:
+                        request.journey.source_released_ms = self.now
 
     def _reserved(self, request: Request) -> None:
         if request.journey is not None:
@@ -230,7 +234,6 @@ class Cluster:
         source = self.first.ranks[request.rank]
         destination = self.last.ranks[request.decode_rank]
         self._wake(self.first.workers[source.replica])
-        self._wake(self.last.workers[destination.replica])
         request.table, request.other_table = request.other_table, request.table
         destination.pool.publish(request.table, request.prompt)
         destination.received.append(request)

@@ -12,6 +12,7 @@ class Batch:
         self.chunks = 0
         self.prefill_tokens = 0
         self.past_tokens = 0  # KV that the chunks' requests already hold
+        self.recomputed_tokens = 0  # among those: of chunks that start past their prompt, or on a decode worker
         self.chunk_ms = 0.0  # the sum of StepCost.chunk_ms over the chunks
         self.decodes = 0
         self.decode_tokens = 0  # more than `decodes` when drafts are verified
@@ -20,6 +21,14 @@ class Batch:
         self.group_tokens = 0
         self.peak_tokens = 0  # of the rank with the most
         self.group_prefills = False
+
+    # The data-free models bill by AISimulate's two phases, in which that recomputation counts as decoding.
+
+    def prompt_tokens(self) -> int:
+        return self.prefill_tokens - self.recomputed_tokens
+
+    def is_past_prompt(self) -> bool:
+        return self.decodes + self.recomputed_tokens > 0
 
 
 class StepCost:
@@ -55,7 +64,7 @@ class FixedCost(StepCost):
         self.decode_ms = max(decode_ms, 1.0)
 
     def step_ms(self, batch: Batch) -> float:
-        return (self.prefill_ms if batch.chunks else 0.0) + (self.decode_ms if batch.decodes else 0.0)
+        return (self.prefill_ms if batch.prompt_tokens() else 0.0) + (self.decode_ms if batch.is_past_prompt() else 0.0)
 
     def linear_until(self, batch: Batch) -> int:
         return UNBOUNDED
@@ -69,10 +78,10 @@ class PolynomialCost(StepCost):
 
     def step_ms(self, batch: Batch) -> float:
         total = 0.0
-        if batch.chunks:
-            tokens = float(batch.prefill_tokens)
+        tokens = float(batch.prompt_tokens())
+        if tokens:
             total += 4.20999e-7 * tokens * tokens + 0.0151834 * tokens + 16.5014
-        if batch.decodes:
+        if batch.is_past_prompt():
             # Shared prefixes can put the contexts' sum above capacity, where the parabola would turn down.
             used = min(1.0, batch.kv_tokens / self.capacity_tokens)
             total += -25.74 * used * used + 54.01 * used + 5.74

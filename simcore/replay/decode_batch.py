@@ -1,30 +1,35 @@
 """The requests that are past their prompt, kept as running totals so that a step touches none of them."""
 
-from typing import final
+from typing import Final, final
 
 from simcore.replay.containers import Heap
 from simcore.replay.kv_pool import KvPool
 from simcore.replay.records import Gaps
 from simcore.replay.request import NEVER, Request
+from simcore.replay.spec import PoolSpec
+
+# SGLang plans for no more than this many of a request's remaining tokens.
+HORIZON: Final = 4096
 
 
 @final
 class DecodeBatch:
     """All members gain the same tokens in a step, so one `clock` of tokens tells each member's length.
 
-    A member's heap key is the clock at which it finishes. It is entitled to blocks for its length and the next
-    step's drafts; `owed` is what the pool has yet to hand over.
+    A member's heap key is the clock at which its end comes within HORIZON, and then the clock at which it finishes.
+    It is entitled to blocks for its length plus `lookahead`; `owed` is what the pool has yet to hand over.
     """
 
-    def __init__(self, pool: KvPool, drafts: int, gaps: Gaps) -> None:
+    def __init__(self, pool: KvPool, spec: PoolSpec, gaps: Gaps) -> None:
         self.pool = pool
-        self.drafts = drafts
+        self.spec = spec
         self.gaps = gaps
         self.members: Heap[Request] = Heap()
         self.size = 0
         self.clock = 0
         self.kv_tokens = 0
-        self.tokens_to_go = 0
+        self.tokens_to_go = 0  # within HORIZON
+        self.distant = 0  # members whose end lies beyond it
         self.owed = 0
         self.crossings = [0] * pool.block_size  # members that need a new block, by clock modulo block size
         self.last_emit_ms = NEVER
@@ -32,7 +37,9 @@ class DecodeBatch:
 
     def add(self, request: Request) -> None:
         request.decoding = True
-        self.members.push(request, float(self.clock + request.output - request.emitted))
+        to_go = request.output - request.emitted
+        request.finish_clock = self.clock + to_go
+        self.members.push(request, float(request.finish_clock - HORIZON if to_go > HORIZON else request.finish_clock))
         self.newcomers.append(request)
         self.owed += self._count(request, 1) - request.table.blocks
 
@@ -49,7 +56,7 @@ class DecodeBatch:
         if request.emitted > request.output:
             self.gaps.instant -= request.emitted - request.output
             request.emitted = request.output
-        request.computed = max(request.known() - 1, request.prompt)
+        request.computed = max(request.known() - self.spec.unwritten, request.prompt)
         request.table.blocks = self.pool.blocks_for(request.computed)
         # Blocks are alike, so whose debt the surplus cancels does not matter.
         self.owed -= entitled - request.table.blocks
@@ -58,7 +65,18 @@ class DecodeBatch:
             self.owed = 0
 
     def emitted(self, request: Request) -> int:
-        return request.output - (int(request.key) - self.clock)
+        return request.output - (request.finish_clock - self.clock)
+
+    def next_finished(self) -> Request | None:
+        while self.members.due(float(self.clock)):
+            request = self.members.nodes[0]
+            if request.key == request.finish_clock:
+                self.remove(request)
+                return request
+            self.distant -= 1
+            self.tokens_to_go += request.finish_clock - self.clock - HORIZON
+            self.members.push(self.members.pop(), float(request.finish_clock))
+        return None
 
     def settle(self) -> None:
         if self.owed > 0:
@@ -86,7 +104,7 @@ class DecodeBatch:
         self.owed += owed
         self.clock += tokens
         self.kv_tokens += tokens * self.size
-        self.tokens_to_go -= tokens * self.size
+        self.tokens_to_go -= tokens * (self.size - self.distant)
         self.last_emit_ms = now
 
     def quiet_steps(self, now: float) -> int:
@@ -102,9 +120,13 @@ class DecodeBatch:
         length = request.known()
         self.size += sign
         self.kv_tokens += sign * length
-        self.tokens_to_go += sign * (request.output - request.emitted)
-        self.crossings[(self.clock + 1 - length - self.drafts) % self.pool.block_size] += sign
-        return self.pool.blocks_for(length + self.drafts)
+        if request.key < request.finish_clock:
+            self.distant += sign
+            self.tokens_to_go += sign * HORIZON
+        else:
+            self.tokens_to_go += sign * (request.output - request.emitted)
+        self.crossings[(self.clock + 1 - length - self.spec.lookahead) % self.pool.block_size] += sign
+        return self.pool.blocks_for(length + self.spec.lookahead)
 
     def _greet(self, now: float, tokens: int) -> int:
         """Notes the newcomers' tokens, and returns how many of them do not share the others' gap."""

@@ -2,6 +2,7 @@
 
 from typing import Final, final
 
+from simcore.replay.decode_batch import HORIZON
 from simcore.replay.rank import Rank
 from simcore.replay.records import BY_KV, Gaps, Usage
 from simcore.replay.request import Request
@@ -47,8 +48,9 @@ class TensorRtLlm(Vllm):
 # SGLang holds back this share of the output that running requests have yet to write. It decays as steps pass.
 _FIRST_RATIO: Final = 0.7
 _LAST_RATIO: Final = 0.098
-_DECAY_STEPS: Final = 600
-_OUTPUT_CLIP: Final = 4096
+_DECAY: Final = (_FIRST_RATIO - _LAST_RATIO) / 600
+_ATTENTION_DP_SCALE: Final = 0.3
+_STEPS_AFTER_RETRACTION: Final = 20
 
 
 @final
@@ -58,8 +60,11 @@ class SgLang(Scheduler):
     def __init__(self, spec: PoolSpec, rank: Rank, gaps: Gaps, usage: Usage, left: list[Request]) -> None:
         super().__init__(spec, rank, gaps, usage, left)
         self.max_tokens = max(1, spec.max_batched_tokens // spec.ranks)
+        self.mixes_phases = False
         self.shares_within_step = False
-        self.decayed = 0
+        self.scale = _ATTENTION_DP_SCALE if spec.ranks > 1 else 1.0
+        self.ratio = _FIRST_RATIO * self.scale
+        self.decayed = 0  # decode steps since the ratio was set
 
     def quiet_steps(self) -> int:
         # The ratio's decay may let a waiting request in at any step.
@@ -78,7 +83,7 @@ class SgLang(Scheduler):
             return
         self._make_room()
         if self.preempted:
-            self.decayed = 0
+            self._reset_ratio()
         else:
             self.budget = self.max_sequences * (1 + self.spec.drafts)  # the budget counts prompt tokens only
             self._admit_received()
@@ -93,18 +98,28 @@ class SgLang(Scheduler):
         else:
             self.blocked = BY_KV
 
+    def _reset_ratio(self) -> None:
+        """After a retraction, the ratio is the share of their output that the survivors will soon have written."""
+        written = 0
+        wanted = 1
+        for request in self.decoding.members.nodes:
+            written += self.decoding.emitted(request) + _STEPS_AFTER_RETRACTION
+            wanted += request.output
+        self.ratio = min(written / wanted, 1.0)
+        self.decayed = 0
+
     def _fits(self, request: Request, hits: int, in_use: int) -> bool:
         pool = self.pool
         if not super()._fits(request, hits, in_use):
             return False
         if pool.held == 0 or not self.spec.emits:
             return True
-        ratio = _FIRST_RATIO - (_FIRST_RATIO - _LAST_RATIO) * min(self.decayed, _DECAY_STEPS) / _DECAY_STEPS
+        ratio = max(self.ratio - _DECAY * self.scale * self.decayed, _LAST_RATIO * self.scale)
         held_back = ratio * self.decoding.tokens_to_go
         for admitted in self.chunked:
-            held_back += min(admitted.output - admitted.emitted, _OUTPUT_CLIP)
-        needed = request.known() + min(request.output - request.emitted, _OUTPUT_CLIP)
-        return needed < (pool.available + in_use - pool.request_blocks) * pool.block_size - held_back
+            held_back += min(admitted.output - admitted.emitted, HORIZON)
+        spare_blocks = pool.available + in_use - pool.request_blocks - pool.blocks_for(request.known())
+        return min(request.output - request.emitted, HORIZON) + held_back < spare_blocks * pool.block_size
 
     def _chunk(self, request: Request, tokens: int) -> int:
         if not self.spec.chunked_prefill and self.batch.chunks == 0:
@@ -120,6 +135,9 @@ class SgLang(Scheduler):
             if self._retraction_rank(request) < self._retraction_rank(victim):
                 victim = request
         return victim
+
+    def _requeue(self, request: Request) -> None:
+        self.rank.waiting.append(request)
 
     def _retraction_rank(self, request: Request) -> tuple[int, int, int]:
         return self.decoding.emitted(request), -request.prompt, -request.order

@@ -77,6 +77,7 @@ class Usage:
         self.chunks = 0
         self.prefill_tokens = 0
         self.past_tokens = 0
+        self.committed_tokens = 0  # of the chunks that hold prompt tokens
         self.decode_steps = 0
         self.decodes = 0
         self.kv_tokens = 0

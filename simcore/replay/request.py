@@ -48,6 +48,7 @@ class Request(Node):
         self.emitted = 0
         self.computed = 0
         self.decoding = False
+        self.finish_clock = 0
         self.admissions = 0
         self.first_reused = 0
         self.reused = 0

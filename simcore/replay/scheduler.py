@@ -21,9 +21,10 @@ class Scheduler:
         self.left = left  # gets the requests that are done here
         self.max_tokens = spec.max_batched_tokens
         self.max_sequences = spec.max_sequences
+        self.mixes_phases = True
         self.shares_within_step = True
         self.running: Chain[Request] = Chain()  # in admission order
-        self.decoding = DecodeBatch(rank.pool, spec.drafts, gaps)
+        self.decoding = DecodeBatch(rank.pool, spec, gaps)
         self.partial: Request | None = None  # half-prefilled, and so the newest
         self.batch = Batch()
         self.chunked: list[Request] = []  # the requests with a chunk in the batch
@@ -36,7 +37,7 @@ class Scheduler:
     def schedule(self, now: float, step: int) -> bool:
         """Forms the next batch, and says whether there is one."""
         batch = self.batch
-        batch.chunks = batch.prefill_tokens = batch.past_tokens = 0
+        batch.chunks = batch.prefill_tokens = batch.past_tokens = batch.recomputed_tokens = 0
         batch.decodes = batch.decode_tokens = batch.kv_tokens = 0
         batch.chunk_ms = 0.0
         self.budget = self.max_tokens
@@ -80,10 +81,8 @@ class Scheduler:
             usage.decodes += batch.decodes
             usage.kv_tokens += batch.kv_tokens
             self.decoding.emit(now, tokens)
-            while self.decoding.members.due(float(self.decoding.clock)):
-                request = self.decoding.members.nodes[0]
-                self.decoding.remove(request)
-                self._finish(request)
+            while (finished := self.decoding.next_finished()) is not None:
+                self._finish(finished)
         if batch.chunks > 0:
             usage.prefill_steps += 1
             usage.prefill_ms += duration_ms
@@ -104,9 +103,9 @@ class Scheduler:
         if self.rank.waiting.size > 0 or not self._fits(request, hits, in_use):
             return False
         self.pool.admit(table, hits)
-        self.pool.grow(table, request.prompt)
+        self.pool.grow(table, request.prompt + self.spec.lookahead)
         self.rank.final_blocks += self._final_blocks(request)
-        request.transfer_tokens = (table.blocks - hits) * self.pool.block_size
+        request.transfer_tokens = (self.pool.blocks_for(request.prompt) - hits) * self.pool.block_size
         if request.journey is not None:
             request.journey.destination_reused_tokens = hits * self.pool.block_size
         return True
@@ -122,7 +121,8 @@ class Scheduler:
 
     def _fits(self, request: Request, hits: int, in_use: int) -> bool:
         """Whether there is KV to admit a request that has `hits` cached blocks, `in_use` of them by others."""
-        return self.pool.blocks_for(request.known()) + self.pool.request_blocks - in_use <= self.pool.available
+        blocks = self.pool.blocks_for(request.known() + self.spec.lookahead) + self.pool.request_blocks
+        return blocks - in_use <= self.pool.available
 
     def _reusable(self, request: Request) -> int:
         # The last token is computed even on a full hit, because its logits give the next one.
@@ -137,6 +137,9 @@ class Scheduler:
 
     def _victim(self) -> Request:
         return self.running.last()
+
+    def _requeue(self, request: Request) -> None:
+        self.rank.waiting.prepend(request)
 
     # What a policy builds a step from.
 
@@ -185,9 +188,7 @@ class Scheduler:
             self.rank.final_blocks += self._final_blocks(request)
             request.computed = reused
             self._run(request, reused)
-            if tokens == 0:
-                self._decode(request)
-            elif not self._add_chunk(request, tokens):
+            if not self._add_chunk(request, tokens):
                 self._preempt(request)
                 return
 
@@ -198,9 +199,6 @@ class Scheduler:
                 self.blocked = BY_TOKENS
                 return
             request = received.first()
-            if not self.pool.grow(request.table, request.prompt + self.spec.drafts):
-                self.blocked = BY_KV
-                return
             received.remove(request)
             self._run(request, 0)
             self._decode(request)
@@ -215,7 +213,7 @@ class Scheduler:
             request.table.path = [*request.path, -1 - request.order]
         self._stop(request)
         self._release(request)
-        self.rank.waiting.prepend(request)
+        self._requeue(request)
         self.usage.preemptions += 1
         self.preempted = True
         self.blocked = BY_KV
@@ -239,7 +237,8 @@ class Scheduler:
         if request.admissions == 0:
             request.first_reused = reused
         request.admissions += 1
-        request.reused = max(request.reused, reused)
+        if request.decode_rank < 0 or not self.spec.emits:
+            request.reused = max(request.reused, reused)
         if request.journey is not None:
             request.journey.admissions.append((self.spec.role, self.now, reused))
 
@@ -252,19 +251,32 @@ class Scheduler:
 
     def _add_chunk(self, request: Request, tokens: int) -> bool:
         past = request.computed
-        if not self.pool.grow(request.table, past + tokens):
+        whole = past + tokens == request.known()
+        # The last token of a recomputation is past the prompt, so where steps mix the phases it is a decode.
+        decodes = whole and self.mixes_phases and (request.emitted > 0 or tokens == 0)
+        if not self.pool.grow(request.table, past + tokens + (self.spec.drafts if decodes else 0)):
             return False
         request.computed += tokens
+        self.partial = None if whole else request
         if self.shares_within_step:
             self.pool.publish(request.table, request.computed)
-        self.partial = request if request.computed < request.known() else None
-        self.chunked.append(request)
-        self.budget -= tokens
-        batch = self.batch
-        batch.chunks += 1
-        batch.prefill_tokens += tokens
-        batch.past_tokens += past
-        batch.chunk_ms += self.spec.cost.chunk_ms(tokens, past)
+        prompt_work = self.spec.role != "decode" and (past < request.prompt or not self.mixes_phases)
+        if prompt_work:
+            self.usage.committed_tokens += tokens
+        if decodes:
+            self._decode(request)
+            tokens -= 1
+        else:
+            self.chunked.append(request)
+        if tokens > 0:
+            self.budget -= tokens
+            batch = self.batch
+            batch.chunks += 1
+            batch.prefill_tokens += tokens
+            batch.past_tokens += past
+            if not prompt_work:
+                batch.recomputed_tokens += tokens
+            batch.chunk_ms += self.spec.cost.chunk_ms(tokens, past)
         return True
 
     def _end_chunk(self, request: Request, now: float) -> None:
@@ -282,6 +294,8 @@ class Scheduler:
                 self.gaps.add(now - request.last_token_ms, 1)
             note_token(request, now)
             request.emitted += 1
+            if self.spec.unwritten == 0 and self.pool.grow(request.table, request.known()):
+                request.computed += 1
         if request.emitted < request.output:
             self.decoding.add(request)
         else:

@@ -48,6 +48,11 @@ class PoolSpec:
         self.context_length = context_length
         self.emits = role != "prefill"
         self.drafts = drafts if self.emits else 0
+        # SGLang takes a token's slot when it samples the token; the others when they feed it back in.
+        self.unwritten = 0 if backend == "sglang" else 1
+        self.lookahead = (
+            self.drafts + 1 - self.unwritten if self.emits else 0
+        )  # slots that a decode step needs beyond the known tokens
 
     def kv_tokens(self) -> int:
         """The most tokens that one request can hold."""
