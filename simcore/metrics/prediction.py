@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simcore.config import Deployment
 from simcore.metrics.requests import Requests
+
+if TYPE_CHECKING:
+    import pandas
 
 FORMAT_VERSION = "1.0"
 
@@ -35,6 +38,13 @@ class Prediction:
         if self._rows is None:
             raise ValueError("per-request records need `predict(config, capture=True)`")
         return self._rows()
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """A row for each request. A time that does not apply is NaN."""
+        import pandas
+
+        columns = {name: column for name, column in vars(self.requests).items() if name != "status"}
+        return pandas.DataFrame(columns)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `prediction.json`."""

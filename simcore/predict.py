@@ -1,0 +1,38 @@
+"""Wires configuration, timing, traffic, replay and metrics into one prediction."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from simcore.config import Deployment, validate
+from simcore.metrics.prediction import Prediction
+from simcore.questions import answer
+from simcore.simulate import simulate
+from simcore.timing.roles import plan_engine
+from simcore.traffic import build_traffic
+
+
+def predict(config: Mapping[str, Any] | Deployment, *, capture: bool = False) -> Prediction:
+    """Replays a deployment's traffic. `capture` also keeps per-request records and a timeline."""
+    deployment = config if isinstance(config, Deployment) else validate(Deployment, config)
+    return answer(deployment, _replay, capture)
+
+
+def preload(deployment: Deployment) -> None:
+    """Reads every file that the deployment names, traces first, without replaying it."""
+    if deployment.traffic.source.type == "trace":
+        build_traffic(deployment.traffic, block_size=1, capacity_tokens=1)
+    plan_engine(deployment.engine)
+
+
+def _replay(deployment: Deployment, capture: bool) -> Prediction:
+    engine, plans = plan_engine(deployment.engine)
+    first, *_ = engine.roles.values()
+    *_, (role, last) = engine.roles.items()
+    ranks = last.parallelism.replicas * last.parallelism.attention_data
+    traffic = build_traffic(
+        deployment.traffic,
+        block_size=first.kv_cache.block_size,
+        capacity_tokens=ranks * plans[role].kv_blocks * last.kv_cache.block_size,
+    )
+    resolved = deployment.model_copy(update={"engine": engine, "traffic": traffic.traffic})
+    return simulate(resolved, plans, traffic, capture)
