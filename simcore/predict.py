@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from simcore.config import Deployment, validate
+from simcore.config.source import TraceSource
 from simcore.metrics.prediction import Prediction
 from simcore.questions import answer
 from simcore.simulate import simulate
 from simcore.timing.roles import plan_engine
 from simcore.traffic import build_traffic
+from simcore.traffic.formats import read_trace
 
 
 def predict(config: Mapping[str, Any] | Deployment, *, capture: bool = False) -> Prediction:
@@ -19,8 +21,8 @@ def predict(config: Mapping[str, Any] | Deployment, *, capture: bool = False) ->
 
 def preload(deployment: Deployment) -> None:
     """Reads every file that the deployment names, traces first, without replaying it."""
-    if deployment.traffic.source.type == "trace":
-        build_traffic(deployment.traffic, block_size=1, capacity_tokens=1)
+    if isinstance(deployment.traffic.source, TraceSource):
+        read_trace(deployment.traffic.source)
     plan_engine(deployment.engine)
 
 

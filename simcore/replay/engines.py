@@ -68,7 +68,7 @@ class SgLang(Scheduler):
 
     def quiet_steps(self) -> int:
         # The ratio's decay may let a waiting request in at any step.
-        if self.blocked == BY_KV or self.rank.reserving.size > 0:
+        if self.blocked == BY_KV or self.rank.refused:
             return 1
         return super().quiet_steps()
 

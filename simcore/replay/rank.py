@@ -22,6 +22,7 @@ class Rank:
         self.final_blocks = 0  # what the requests that hold KV here will hold at their longest
         # The decode side of a hand-off.
         self.reserving: Chain[Request] = Chain()  # wait for KV to receive their prompt into
+        self.refused = False  # whether the first of those has asked in vain
         self.landed: list[Request] = []  # their transfer ended during a step
         self.received: Chain[Request] = Chain()  # hold their prompt's KV, and wait for a slot
         # The prefill side.

@@ -94,13 +94,14 @@ class Scheduler:
             self.chunked.clear()
 
     def add_time(self, duration_ms: float) -> None:
-        self.usage.add_time(duration_ms, BY_KV if self.rank.reserving.size > 0 else self.blocked)
+        self.usage.add_time(duration_ms, BY_KV if self.rank.refused else self.blocked)
 
     def reserve(self, request: Request) -> bool:
         """Sets KV aside for a prompt that a prefill worker will send."""
         table = request.other_table
         hits, in_use = self.pool.match(table.path, request.prompt)
-        if self.rank.waiting.size > 0 or not self._fits(request, hits, in_use):
+        self.rank.refused = self.rank.waiting.size > 0 or not self._fits(request, hits, in_use)
+        if self.rank.refused:
             return False
         self.pool.admit(table, hits)
         self.pool.grow(table, request.prompt + self.spec.lookahead)
