@@ -1,6 +1,8 @@
-"""Keeps users' text plain text wherever it is shown."""
+"""Values as text. What a user wrote stays plain text wherever it is shown."""
 
 import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -13,3 +15,25 @@ def printable(text: str) -> str:
 def csv_cell(text: str) -> str:
     """`text` in a form that a spreadsheet will not run as a formula."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def leaves(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value that is not a mapping with keys, under its dotted path."""
+    for key, value in mapping.items():
+        if isinstance(value, Mapping) and value:
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def figure(value: float | None) -> str:
+    """About four digits, and never an exponent for a large value."""
+    if value is None:
+        return "-"
+    if isinstance(value, int) or abs(value) >= 1000 or value == 0:
+        return f"{value + 0:,.0f}"
+    return f"{value:.1f}" if abs(value) >= 100 else f"{value:.2f}" if abs(value) >= 1 else f"{value:.3g}"
+
+
+def span(bounds: Sequence[float] | None) -> str:
+    return f"{figure(bounds[0])} to {figure(bounds[1])}" if bounds else ""

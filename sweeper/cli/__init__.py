@@ -1,6 +1,8 @@
 """The `sweeper` command. Each module here that defines `command` is the subcommand of the same name."""
 
 import importlib
+import os
+import signal
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,7 +14,22 @@ from sweeper.text import printable
 
 # In the order of a user's work. A command's module is imported only when it is run or listed.
 COMMANDS = ("init", "validate", "predict", "recommend", "ui", "sync", "export", "calibrate", "data", "schema")
-INTERRUPTED = 130
+
+
+class _Signalled(KeyboardInterrupt):
+    """A request to stop, which ends a command as tidily as Ctrl-C does."""
+
+
+def _stop(number: int, _: object) -> None:
+    raise _Signalled(number)
+
+
+def fail(error: Exception) -> None:
+    """Prints an error now. If it goes on to end the command, it is not printed again."""
+    meta = click.get_current_context().meta
+    if meta.get(__name__) is not error:
+        meta[__name__] = error
+        click.echo(f"error: {printable(str(error))}", err=True)
 
 
 class _Commands(click.Group):
@@ -30,11 +47,10 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except SweeperError as error:
-            click.echo(f"error: {printable(str(error))}", err=True)
+            fail(error)
             ctx.exit(error.exit_code)
-        except KeyboardInterrupt:
-            click.echo("interrupted", err=True)
-            ctx.exit(INTERRUPTED)
+        except KeyboardInterrupt as stop:
+            ctx.exit(128 + (stop.args[0] if isinstance(stop, _Signalled) else signal.SIGINT))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -44,4 +60,10 @@ def cli() -> None:
 
 
 def main() -> None:
-    cli(prog_name="sweeper")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        # One that is ignored, as under nohup, stays so.
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _stop)
+    # Starting BLAS's threads takes longer than a prediction, and nothing here multiplies large matrices.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    cli(prog_name="sweeper", color=False if os.environ.get("NO_COLOR") else None)

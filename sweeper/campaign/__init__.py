@@ -1,0 +1,1 @@
+"""Runs a search or a single prediction, and writes its output folder."""

@@ -1,0 +1,45 @@
+"""What the user asked for, from the command line or from Python."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sweeper.progress import Progress
+
+if TYPE_CHECKING:
+    from sweeper.tracking.tracker import Tracker
+
+
+@dataclass(frozen=True)
+class Job:
+    config: dict[str, Any] | None
+    """None resumes with the ledger's."""
+    path: Path | None = None
+    """The file that `config` came from."""
+    output_dir: Path | None = None
+    """None is a temporary folder."""
+    overwrite: bool = False
+    track: bool = True
+    tracking_uri: str | None = None
+
+    @property
+    def source(self) -> str:
+        return str(self.path or "")
+
+    def identity(self, default_name: str) -> dict[str, Any]:
+        """The fields of a ledger's first line that say what to call the job."""
+        name = self.path.stem.encode(errors="replace").decode() if self.path else default_name
+        return {"name": name, "experiment": os.environ.get("MLFLOW_EXPERIMENT_NAME") or None}
+
+    def start_tracker(self, progress: Progress, stack: ExitStack) -> "Tracker | None":
+        """The job's tracker, if it has one, until `stack` closes."""
+        if not self.track:
+            return None
+        from sweeper.tracking.store import Store
+        from sweeper.tracking.tracker import Tracker
+
+        tracker = Tracker(Store.find(self.tracking_uri), progress)
+        stack.callback(tracker.close)
+        return tracker

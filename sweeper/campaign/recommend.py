@@ -1,0 +1,80 @@
+"""Runs a search: starts its parts in the order that overlaps their waits, and stops them whatever happens."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from simcore.errors import ConfigError, SweeperError
+from sweeper.campaign.folder import Folder, claim
+from sweeper.campaign.job import Job
+from sweeper.ledger import read_start
+from sweeper.progress import Progress
+from sweeper.workers.pool import Pool
+
+if TYPE_CHECKING:
+    from sweeper.campaign.recommendation import Recommendation
+
+# How long an interrupted command lets MLflow take the last few runs.
+_PARTING_SECONDS = 2.0
+
+
+def run_search(
+    job: Job,
+    progress: Progress,
+    *,
+    resume: bool,
+    ray_address: str | None,
+    workers: int | None,
+    how_to_resume: str,
+    show: Callable[["Recommendation"], None] = lambda _: None,
+) -> "Recommendation":
+    """`show` gets the results as soon as they are written, those of an interrupted search too."""
+    with ExitStack() as stack:
+        folder = stack.enter_context(claim(job.output_dir))
+        resuming = _make_room(job, folder, resume, progress)
+        pool = Pool(ray_address, workers, progress)
+        stack.callback(pool.stop)
+        if not resuming:
+            pool.launch()
+        # Imported only now, while Ray starts.
+        from sweeper.campaign.loop import Campaign
+
+        campaign = Campaign(job, folder, pool, progress, resuming=resuming)
+        tracker = job.start_tracker(progress, stack)
+        campaign.begin()
+        folder.keep = True
+        try:
+            if tracker:
+                tracker.follow(folder.ledger, growing=True)
+            try:
+                campaign.search(tracker)
+            except (KeyboardInterrupt, SweeperError):
+                pool.stop()
+                progress.say("Stopping, and writing the results so far")
+                show(campaign.conclude(complete=False))
+                if tracker:
+                    tracker.wait(_PARTING_SECONDS)
+                raise
+            pool.stop()
+            result = campaign.conclude(complete=True)
+        except (KeyboardInterrupt, SweeperError, OSError):
+            progress.notice(f"{folder.path} holds every finished candidate. To continue: {how_to_resume}")
+            raise
+        show(result)
+        folder.keep = tracker is not None and not tracker.wait()
+        return result
+
+
+def _make_room(job: Job, folder: Folder, resume: bool, progress: Progress) -> bool:
+    """Says whether there is a campaign to continue."""
+    if resume and job.overwrite:
+        raise ConfigError("--resume continues a campaign and --overwrite deletes it; give only one")
+    if resume and (job.config is None or folder.ledger.exists()):
+        if read_start(folder.ledger).command != "recommend":
+            raise ConfigError(f"{folder.path} holds a prediction, not a campaign; choose another --output-dir")
+        return True
+    folder.require_room(overwrite=job.overwrite, config=job.path, can_resume=True)
+    if resume:
+        # A first run may be killed before it writes anything, and a job that restarts itself always says --resume.
+        progress.notice(f"{folder.path} holds no campaign yet, so one is started")
+    return False

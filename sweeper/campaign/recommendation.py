@@ -1,0 +1,65 @@
+"""The result of a search."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sweeper.ledger import Candidate
+from sweeper.search import Search
+from sweeper.summary import headline, params
+
+if TYPE_CHECKING:
+    import optuna
+    import pandas
+
+
+@dataclass(frozen=True, repr=False)
+class Recommendation:
+    leaders: list[Candidate]
+    """The best feasible candidates, best first, or the Pareto front. Empty if nothing is feasible."""
+    candidates: Sequence[Candidate]
+    """Every candidate, in the order of asking."""
+    counts: dict[str, int]
+    """As in `recommendation.json`."""
+    nearest_miss: Candidate | None
+    """If no candidate serves within the SLA, the one that comes closest."""
+    score_label: str
+    """What a score measures."""
+    output_dir: Path | None
+    _search: Search = field(compare=False)
+
+    @property
+    def best(self) -> Candidate | None:
+        return self.leaders[0] if self.leaders else None
+
+    @property
+    def study(self) -> "optuna.Study":
+        return self._search.study
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """A row for each candidate, indexed by id: the leaders in their order, and then the rest."""
+        import pandas
+
+        ranks = {leader.number: rank for rank, leader in enumerate(self.leaders, 1)}
+        rows = (
+            {
+                "candidate_id": candidate.id,
+                "rank": ranks.get(candidate.number),
+                "status": candidate.status,
+                "score": candidate.score,
+                **params(candidate),
+                **headline(candidate),
+                "reason_category": candidate.reason_category,
+                "reason": candidate.reason,
+                **(candidate.objectives or {}),
+                **candidate.metrics,
+            }
+            for candidate in self.candidates
+        )
+        frame = pandas.DataFrame(rows).set_index("candidate_id").astype({"rank": "Int64", "score": float})
+        return frame.sort_values(["rank", "score"], ascending=[True, False], kind="stable")
+
+    def __repr__(self) -> str:
+        best = self.best and f"{params(self.best)['layout']}, {self.best.score:,.6g} {self.score_label}"
+        return f"<Recommendation: {len(self.candidates):,} candidates, best {best}>"

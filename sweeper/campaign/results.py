@@ -1,0 +1,127 @@
+"""A campaign's result files, written one candidate at a time so that their size costs no memory."""
+
+import csv
+import hashlib
+import io
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic_core import to_json
+
+from simcore.config import dump_yaml
+from sweeper import __version__
+from sweeper.campaign.folder import RECOMMENDATION, RECOMMENDATION_CSV, Folder
+from sweeper.campaign.resume import with_max_trials
+from sweeper.ledger import Candidate, End, Ledger, candidate_id
+from sweeper.summary import ROLE_NAMES
+from sweeper.text import csv_cell
+
+SCHEMA_VERSION = "1.0"
+_PLAIN_COLUMNS = ("candidate_id", "status", "reason_category", "reason", "used_gpus", "score")
+_POWER_COLUMNS = ("power_w", "power_coverage", "power_source")
+_JSON_COLUMNS = ("config", "prediction_config", "metrics", "objectives", "provenance")
+
+
+def _json(value: object) -> bytes:
+    return to_json(value, inf_nan_mode="null")
+
+
+def write_results(folder: Folder, ledger: Ledger, end: End, excluded: list[dict[str, Any]]) -> None:
+    for rank, number in enumerate(end.leaders, 1):
+        folder.write(folder.leader(rank), dump_yaml(ledger[number].deployment))
+    for path in folder.leaders():
+        if int(path.stem) > len(end.leaders):
+            path.unlink()
+
+    leaders = set(end.leaders)
+    target = (ledger.start.config.get("optimization") or {}).get("target", "throughput")
+    with (
+        folder.writing(folder.path / RECOMMENDATION) as document,
+        folder.writing(folder.path / RECOMMENDATION_CSV) as table,
+    ):
+        text = io.TextIOWrapper(table, encoding="utf-8", newline="", write_through=True)
+        rows = csv.writer(text)
+        json_columns = [f"{name}_json" for name in _JSON_COLUMNS]
+        rows.writerow(["schema_version", *_PLAIN_COLUMNS, *_POWER_COLUMNS, *json_columns, "is_top_n", "is_pareto"])
+        head = to_json(_head(ledger, end, excluded), indent=2, inf_nan_mode="null")
+        document.write(head.removesuffix(b"\n}") + b',\n  "candidates": [')
+        for index, candidate in enumerate(ledger.values()):
+            entry = _entry(candidate, target)
+            document.write((b",\n    " if index else b"\n    ") + _json(entry))
+            leads = candidate.number in leaders
+            rows.writerow(
+                [
+                    SCHEMA_VERSION,
+                    *(csv_cell(cell) if isinstance(cell := entry[name], str) else cell for name in _PLAIN_COLUMNS),
+                    *(None for _ in _POWER_COLUMNS),
+                    *(_json(entry[name]).decode() for name in _JSON_COLUMNS),
+                    leads and not end.pareto,
+                    leads and end.pareto,
+                ]
+            )
+        document.write(b"\n  ]\n}\n")
+        text.detach()
+
+
+def _head(ledger: Ledger, end: End, excluded: list[dict[str, Any]]) -> dict[str, Any]:
+    start = ledger.start
+    ids = [candidate_id(number) for number in end.leaders]
+    config = with_max_trials(start.config, ledger.max_trials)
+    fingerprint = hashlib.sha256(_json([config, sorted(start.inputs.values())])).hexdigest()
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "candidate_retention": "all",
+        "complete": end.complete,
+        "counts": end.counts,
+        "views": {"top_n": [] if end.pareto else ids, "pareto_front": ids if end.pareto else []},
+        "excluded": excluded,
+        "provenance": {
+            "run_id": start.campaign_id,
+            "created_at": datetime.fromtimestamp(start.time_ms / 1000, UTC).isoformat(),
+            "implementation": "sweeper",
+            "implementation_version": __version__,
+            "search_strategy": "optimizer_guided",
+            "input_fingerprint": f"sha256:{fingerprint}",
+            "config": config,
+        },
+    }
+
+
+def _entry(candidate: Candidate, target: str) -> dict[str, Any]:
+    deployment, metadata = candidate.deployment, candidate.performance_model_metadata
+    engine = deployment["engine"]
+    pins = {f"{ROLE_NAMES[role]}_forward_model": data["config"]["forward_model"] for role, data in metadata.items()}
+    return {
+        "candidate_id": candidate.id,
+        "status": candidate.status,
+        "reason_category": candidate.reason_category,
+        "reason": candidate.reason,
+        "used_gpus": candidate.gpus,
+        "score": candidate.score,
+        "objectives": candidate.objectives,
+        "metrics": candidate.metrics,
+        "intervals": candidate.intervals,
+        "warnings": candidate.warnings,
+        "config": {**candidate.knobs, **pins},
+        "prediction_config": deployment,
+        "provenance": {
+            **{key: engine.get(key) for key in ("model", "hardware", "backend", "backend_version")},
+            "topology": {role: worker.get("parallelism") for role, worker in engine["workers"].items()},
+            "workload": deployment.get("traffic"),
+            "objective": target,
+            "sla": (deployment.get("evaluation") or {}).get("sla"),
+            "operations": [],
+            "power": {},
+            "runner_metadata": {},
+            "performance_data": [
+                {
+                    "role": role,
+                    "provider": "sweeper",
+                    "source": data.get("source"),
+                    "config": data["config"],
+                }
+                for role, data in metadata.items()
+            ],
+            "performance_model_metadata": metadata,
+        },
+    }

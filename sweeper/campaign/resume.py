@@ -1,0 +1,51 @@
+"""Decides whether a ledger may be continued."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from simcore.errors import ConfigError
+from sweeper.ledger import Ledger
+from sweeper.text import leaves
+
+_MAX_TRIALS = "optimizer.max_trials"
+_MOST_SHOWN = 20
+
+
+def digests(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {path: hashlib.sha256(data).hexdigest() for path, data in files.items()}
+
+
+def with_max_trials(config: Mapping[str, Any], max_trials: int) -> dict[str, Any]:
+    return {**config, "optimizer": {**(config.get("optimizer") or {}), "max_trials": max_trials}}
+
+
+def check_config(ledger: Ledger, config: Mapping[str, Any], max_trials: int) -> None:
+    before = dict(leaves(with_max_trials(ledger.start.config, ledger.max_trials)))
+    after = dict(leaves(with_max_trials(config, max_trials)))
+    if max_trials > ledger.max_trials:
+        after[_MAX_TRIALS] = ledger.max_trials
+    changed = [path for path in before | after if before.get(path) != after.get(path)]
+    _refuse(ledger, [f"{path}: {before.get(path, '(unset)')} -> {after.get(path, '(unset)')}" for path in changed])
+
+
+def check_inputs(ledger: Ledger, inputs: Mapping[str, str]) -> None:
+    before = ledger.start.inputs
+    _refuse(
+        ledger,
+        [
+            f"{path}: SHA-256 {before.get(path, '(not read)')[:12]} -> {inputs.get(path, '(not read)')[:12]}"
+            for path in {**before, **inputs}
+            if before.get(path) != inputs.get(path)
+        ],
+    )
+
+
+def _refuse(ledger: Ledger, differences: list[str]) -> None:
+    if differences:
+        more = [f"and {len(differences) - _MOST_SHOWN} more"] if len(differences) > _MOST_SHOWN else []
+        shown = "".join(f"\n  {line}" for line in differences[:_MOST_SHOWN] + more)
+        raise ConfigError(
+            f"cannot resume {ledger.path.parent}, because the search or its inputs have changed:{shown}\n"
+            f"Only {_MAX_TRIALS} may change, upward. Undo the changes, or start anew in another --output-dir."
+        )

@@ -1,0 +1,37 @@
+"""Plain aligned text. It never wraps or cuts a cell, so it reads the same through a pipe."""
+
+import os
+import sys
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+
+from sweeper.text import printable
+
+
+@contextmanager
+def results() -> Iterator[None]:
+    """Surrounds the printing of results. A reader that stops early, such as `head`, costs the command nothing."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def bold(text: str) -> str:
+    return click.style(text, bold=True)
+
+
+def table(rows: Sequence[Sequence[str]], *, left: Container[int] = (0,), header: bool = True) -> str:
+    """Columns are right-aligned but for those in `left`. One that is empty below its header is left out."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    columns = {
+        index: max(map(len, column)) for index, column in enumerate(zip(*cells, strict=True)) if any(column[header:])
+    }
+    lines = [
+        "  ".join((row[i].ljust if i in left else row[i].rjust)(width) for i, width in columns.items()).rstrip()
+        for row in cells
+    ]
+    return "\n".join([bold(lines[0]), *lines[1:]] if header else lines)

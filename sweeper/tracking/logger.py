@@ -1,0 +1,51 @@
+"""The child process that writes to MLflow, and tries again for as long as it is let."""
+
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from mlflow import MlflowClient
+
+from simcore.errors import SweeperError
+from sweeper.ledger import Ledger
+from sweeper.tracking.mirror import Mirror
+from sweeper.tracking.store import Store
+from sweeper.tracking.tracker import Status
+
+_POLL_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 2.0
+
+
+def _describe(error: BaseException) -> str:
+    """The first cause, which says `Connection refused` where the last gives a page of wrappers."""
+    while cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        error = cause
+    return " ".join(f"{error}".split()) or type(error).__name__
+
+
+def main(channel: Connection, scratch: Path) -> None:
+    store: Store = channel.recv()
+    store.create(scratch)
+    path, growing = channel.recv()
+    ledger = Ledger(path)
+    mirror = None
+    status = Status()
+    pause = _POLL_SECONDS
+    while not status.done:
+        try:
+            if mirror is None:
+                mirror = Mirror(MlflowClient(store.uri), store, ledger)
+                mirror.read()
+                channel.send(status := Status(total=len(ledger)))
+            for wrote in mirror.work(growing=growing):
+                channel.send(status := Status(mirror.logged, len(ledger), reached=True))
+                pause = _POLL_SECONDS
+                if not wrote:
+                    time.sleep(_POLL_SECONDS)
+            channel.send(status := Status(mirror.logged, len(ledger), reached=True, done=True, page=mirror.page))
+        except SweeperError:
+            raise
+        except Exception as error:
+            channel.send(status._replace(error=store.redact(_describe(error))[:300]))
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

@@ -1,0 +1,114 @@
+"""The campaign's end of tracking. Only `wait` ever waits for the store."""
+
+import math
+import os
+import shlex
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from sweeper.child import Child
+from sweeper.progress import Progress
+from sweeper.tracking.store import SWITCHES, Store
+
+# Long enough for a server to restart.
+_PATIENCE_SECONDS = 30.0
+_PATIENCE_IF_NEVER_REACHED_SECONDS = 3.0
+# MLflow's own retries block for minutes, and may create a run twice.
+_HTTP = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
+
+
+class Status(NamedTuple):
+    """What the logger says after each step."""
+
+    logged: int = 0
+    total: int = 0
+    error: str = ""
+    reached: bool = False
+    done: bool = False
+    page: str = ""
+    """The campaign's place in the UI, from `#` on."""
+
+
+class Tracker:
+    def __init__(self, store: Store, progress: Progress) -> None:
+        self.store = store
+        self.status = Status()
+        self._progress = progress
+        self._advanced_at = math.inf
+        self._warned = False
+        self._folder = Path()
+        timeout = {key: os.environ[key] for key in ["MLFLOW_HTTP_REQUEST_TIMEOUT"] if key in os.environ}
+        self._child = Child("sweeper.tracking.logger", {**SWITCHES, **_HTTP, **timeout})
+        self._child.channel.send(store)
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def follow(self, ledger: Path, *, growing: bool) -> None:
+        """Starts the logging. A ledger that is growing is followed up to its `End`."""
+        self._folder = ledger.parent
+        # A logger that has died is reported by `wait`.
+        with suppress(OSError):
+            self._child.channel.send((ledger.absolute(), growing))
+
+    def remark(self, candidates: int) -> str:
+        """A few words on the backlog. The first time that the store fails, it also says so."""
+        status = self.status
+        if status.error and not self._warned:
+            self._warned = True
+            self._progress.notice(f"MLflow at {self.store}: {status.error}. The search goes on, and logging is retried")
+        return f"MLflow backlog {max(candidates - status.logged, 0):,}"
+
+    def wait(self, seconds: float = math.inf) -> bool:
+        """Waits while the store makes progress. Says where the runs are, or how to log the rest."""
+        began = time.monotonic()
+        self._progress.begin("Logging to MLflow", lambda: (self.status.logged, self.status.total, ""))
+        try:
+            while self._listener.is_alive() and time.monotonic() < began + seconds and not self._stalled():
+                self._progress.refresh()
+                self._listener.join(0.05)
+        finally:
+            self._progress.end()
+            self._conclude()
+        return self.status.done
+
+    def _conclude(self) -> None:
+        status, store = self.status, self.store
+        flag = f" --tracking-uri {shlex.quote(str(store))}" if store.named else ""
+        if status.done:
+            where = f"{str(store).rstrip('/')}/{status.page}" if store.is_server else f"`sweeper ui{flag}`"
+            self._progress.say(f"Logged to MLflow: see {where}")
+            return
+        why = f" ({status.error})" if status.error else ""
+        self._progress.notice(
+            f"MLflow at {store} does not have every result yet{why}. To catch up: "
+            f"sweeper sync {shlex.quote(str(self._folder))}{flag}"
+        )
+
+    def close(self) -> None:
+        self._child.stop()
+        self._listener.join()
+        self._child.channel.close()
+
+    def _stalled(self) -> bool:
+        status = self.status
+        # A local database that reports no error is at work, however busy the machine.
+        if self.store.database and not status.error:
+            return False
+        patience = _PATIENCE_IF_NEVER_REACHED_SECONDS if status.error and not status.reached else _PATIENCE_SECONDS
+        return time.monotonic() > self._advanced_at + patience
+
+    def _listen(self) -> None:
+        try:
+            while not self.status.done:
+                message = self._child.channel.recv()
+                if isinstance(message, Exception):
+                    self.status = self.status._replace(error=self.store.redact(str(message)))
+                    return
+                if not message.error or self._advanced_at == math.inf:
+                    self._advanced_at = time.monotonic()
+                self.status = message
+        except (EOFError, OSError):
+            self.status = self.status._replace(error=self.status.error or "the logger process ended")

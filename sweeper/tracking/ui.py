@@ -1,0 +1,74 @@
+"""Serves MLflow's UI on loopback."""
+
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException
+from multiprocessing.connection import Connection
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from simcore.errors import ConfigError, SweeperError
+from sweeper.child import Child
+from sweeper.progress import Progress
+from sweeper.tracking.store import SWITCHES, Store
+
+HOST = "127.0.0.1"
+_USUAL_PORT = 5000
+
+
+def serve(store: Store, port: int | None, announce: Callable[[str], None], progress: Progress) -> None:
+    """Calls `announce` with the UI's address once it answers, and serves until interrupted."""
+    if store.is_server:
+        progress.say("That tracking server has its own UI:")
+        address = urlsplit(store.uri)
+        announce(f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}")
+        return
+    if store.database and not store.database.is_file():
+        raise SweeperError(
+            f"there is no MLflow store at {store.database}; run this where you ran `predict` or `recommend`, "
+            "or give --tracking-uri"
+        )
+    port = _free_port(port)
+    progress.say(f"Starting MLflow on {store}. Ctrl-C stops it.")
+    # Without its job runners the server has two processes, not sixteen. The URI stays out of the process list.
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": store.uri}
+    child = Child(__name__, {**SWITCHES, **environment})
+    try:
+        child.channel.send(port)
+        while not child.channel.poll(0.2):
+            if _answers(port):
+                announce(f"http://{HOST}:{port}")
+                break
+        last_words = "it was killed"
+        with suppress(EOFError):
+            last_words = str(child.channel.recv())
+        raise SweeperError(f"the MLflow server stopped: {store.redact(last_words)}")
+    finally:
+        child.stop()
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in [wanted] if wanted else [_USUAL_PORT, 0]:
+        with suppress(OSError), socket.create_server((HOST, port)) as listener:
+            return int(listener.getsockname()[1])
+    raise ConfigError(f"port {wanted} is in use or not allowed; choose another --port")
+
+
+def _answers(port: int) -> bool:
+    connection = HTTPConnection(HOST, port, timeout=5)
+    try:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+def main(channel: Connection, scratch: Path) -> None:
+    port: int = channel.recv()
+    subprocess.call([sys.executable, "-P", "-m", "mlflow", "ui", f"--host={HOST}", f"--port={port}", "--workers=1"])
+    channel.send("\n".join((scratch / "log").read_text(errors="replace").strip().splitlines()[-3:]))

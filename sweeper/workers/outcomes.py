@@ -1,0 +1,52 @@
+"""The ledger's record of a replay, which `predict` and a search's workers both make."""
+
+from typing import Any
+
+from simcore import Prediction
+from simcore.config import Deployment, as_mapping
+from simcore.errors import ConfigError
+from sweeper.ledger import Candidate
+
+
+def replayed(prediction: Prediction, **trial: Any) -> Candidate:
+    return Candidate(
+        gpus=prediction.deployment.engine.gpus,
+        deployment=as_mapping(prediction.deployment),
+        metrics=prediction.metrics,
+        intervals={name: list(bounds) for name, bounds in prediction.intervals.items()},
+        warnings=prediction.warnings,
+        performance_model_metadata=prediction.sections["performance_model_metadata"],
+        **trial,
+    )
+
+
+def unreplayed(deployment: Deployment, **trial: Any) -> Candidate:
+    """A candidate with no metrics. Its metadata is the identity that was asked for."""
+    engine = deployment.engine
+    metadata: dict[str, Any] = {
+        role: {
+            "config": {
+                "model_path": engine.model,
+                "system": engine.hardware_of(role),
+                "backend": engine.backend,
+                "backend_version": engine.backend_version,
+                "tp_size": worker.parallelism.tensor,
+                "attention_dp_size": worker.parallelism.attention_data,
+                "moe_tp_size": worker.parallelism.moe_tensor,
+                "moe_ep_size": worker.parallelism.moe_expert,
+                "nextn": engine.nextn,
+                "forward_model": worker.timing.forward_model,
+            }
+        }
+        for role, worker in engine.roles.items()
+    }
+    return Candidate(gpus=engine.gpus, deployment=as_mapping(deployment), performance_model_metadata=metadata, **trial)
+
+
+def failure(error: Exception) -> dict[str, Any]:
+    """The verdict on a replay that raised `error`."""
+    return {
+        "status": "failed",
+        "reason_category": "candidate_materialization" if isinstance(error, ConfigError) else "replay_runtime",
+        "reason": f"{type(error).__name__}: {error}".encode(errors="replace").decode(),
+    }

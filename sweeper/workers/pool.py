@@ -1,0 +1,115 @@
+"""The campaign's end of the workers: proposals in, candidates out."""
+
+import os
+import pickle
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from simcore.errors import SweeperError
+from sweeper.child import Child
+from sweeper.progress import Progress
+from sweeper.workers.messages import Begin, ClusterError, Connect, Connected, Done, Lost, Notice, Workers
+
+if TYPE_CHECKING:
+    from sweeper.ledger import Candidate
+    from sweeper.search import Proposal
+    from sweeper.workers.replay import Briefing
+
+_REFRESH_SECONDS = 0.5
+
+
+def _cluster(address: str | None) -> str | None:
+    """The cluster that the user named, or else the one that this process has joined. None is an embedded one."""
+    ray = sys.modules.get("ray")
+    if not address and ray and ray.is_initialized():
+        address = ray.get_runtime_context().gcs_address
+    address = address or os.environ.get("RAY_ADDRESS")
+    return address if address and address != "local" else None
+
+
+def _fewer_cpus_allowed() -> int | None:
+    """Ray counts CPUs by the machine and the container's quota, but not by this process's affinity."""
+    if sys.platform == "linux" and len(allowed := os.sched_getaffinity(0)) < (os.cpu_count() or 0):
+        return len(allowed)
+    return None
+
+
+class Pool:
+    def __init__(self, address: str | None, workers: int | None, progress: Progress) -> None:
+        address = _cluster(address)
+        self._request = Connect(address, workers or (None if address else _fewer_cpus_allowed()))
+        self.workers = 0
+        self._progress = progress
+        self._child: Child | None = None
+        self._briefing: Briefing | None = None
+
+    def launch(self) -> Child:
+        """Has Ray start in the background, which takes seconds."""
+        if self._child is None:
+            self._child = Child("sweeper.workers.cluster", {})
+            self._child.channel.send(self._request)
+        return self._child
+
+    def connect(self, briefing: "Briefing", build: str, parallelism: int) -> None:
+        """Waits for the cluster, and has it start the workers."""
+        connected: Connected = self._receive()
+        self._send(Begin(build, pickle.dumps(briefing), briefing.timeout_seconds, parallelism))
+        self._briefing = briefing
+        workers = self._request.workers or connected.cpus
+        if parallelism < workers:
+            self._progress.notice(
+                f"optimizer.parallelism is {parallelism}, so only {parallelism} of {workers} workers can be busy; "
+                f"raise it to {4 * workers} or so in a new campaign to use them all"
+            )
+
+    def replay(self, proposals: Sequence["Proposal"]) -> Iterator["Candidate"]:
+        """Yields each proposal's candidate, in the order of finishing."""
+        from sweeper.ledger import Candidate
+
+        assert self._briefing
+        pending = {proposal.number: proposal for proposal in proposals}
+        self._send([(proposal.number, pickle.dumps(proposal)) for proposal in proposals])
+        while pending:
+            message: Done | Lost = self._receive()
+            if isinstance(message, Done):
+                candidates = [Candidate.model_validate_json(result) for result in message.results]
+            elif message.timed_out:
+                candidates = [self._briefing.timed_out(pending[message.number])]
+            else:
+                candidates = [self._briefing.crashed(pending[message.number], message.detail)]
+            for candidate in candidates:
+                del pending[candidate.number]
+                yield candidate
+
+    def stop(self) -> None:
+        if self._child:
+            self._child.stop()
+            self._child.channel.close()
+
+    def _send(self, message: object) -> None:
+        try:
+            self.launch().channel.send(message)
+        except OSError:
+            # The child's last words say why it is gone.
+            while True:
+                self._receive()
+
+    def _receive(self) -> Any:
+        channel = self.launch().channel
+        while True:
+            self._progress.refresh()
+            try:
+                if not channel.poll(_REFRESH_SECONDS):
+                    continue
+                message = channel.recv()
+            except (EOFError, OSError):
+                raise SweeperError("lost Ray: its head node died, or its driver process was killed") from None
+            if isinstance(message, Workers):
+                self.workers = message.ready
+            elif isinstance(message, Notice):
+                self._progress.notice(message.text)
+            elif isinstance(message, Exception):
+                raise SweeperError(str(message) if isinstance(message, ClusterError) else f"Ray failed: {message}")
+            else:
+                return message

@@ -1,0 +1,79 @@
+"""Turns a proposal into a candidate."""
+
+import pickle
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import simcore
+from simcore import files
+from simcore.config import Deployment, validate
+from simcore.errors import ConfigError, SweeperError
+from simcore.predict import preload
+from sweeper.ledger import Candidate
+from sweeper.search import Proposal, Verdict, judge
+from sweeper.space import Optimization
+from sweeper.workers.outcomes import failure, replayed, unreplayed
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What a worker needs besides the proposals."""
+
+    optimization: Optimization
+    timeout_seconds: float
+    files: dict[str, bytes]
+    examples: list[dict[str, Any]]
+    """Deployments to warm up on, so that reading the inputs counts against no candidate's time."""
+
+    def timed_out(self, proposal: Proposal) -> Candidate:
+        reason = f"stopped after {self.timeout_seconds:g} s; raise optimizer.candidate_timeout_seconds to let it finish"
+        return _without_result(proposal, Verdict("timed_out", "runtime_timeout", reason))
+
+    def crashed(self, proposal: Proposal, detail: str) -> Candidate:
+        reason = f"its worker died twice while replaying it ({detail}); it may need more memory than the node has"
+        return _without_result(proposal, Verdict("failed", "replay_runtime", reason))
+
+
+def _trial(proposal: Proposal) -> dict[str, Any]:
+    return {"number": proposal.number, "key": proposal.key, "knobs": proposal.knobs}
+
+
+def _without_result(proposal: Proposal, verdict: Verdict) -> Candidate:
+    fields = {**_trial(proposal), "verdict": asdict(verdict)}
+    try:
+        return unreplayed(validate(Deployment, proposal.deployment), **fields)
+    except ConfigError:
+        return Candidate(gpus=proposal.gpus, deployment=dict(proposal.deployment), **fields)
+
+
+class Replayer:
+    def __init__(self, briefing: bytes) -> None:
+        self._briefing: Briefing = pickle.loads(briefing)
+        files.mount(self._briefing.files)
+        for example in self._briefing.examples:
+            with suppress(SweeperError):
+                preload(validate(Deployment, example))
+
+    def replay(self, jobs: list[bytes], seconds: float) -> list[bytes]:
+        """The ledger lines of the first job, and of as many more as start within `seconds`."""
+        lines = []
+        stop = time.monotonic() + seconds
+        for job in jobs:
+            lines.append(self._candidate(pickle.loads(job)).line())
+            if time.monotonic() > stop:
+                break
+        return lines
+
+    def _candidate(self, proposal: Proposal) -> Candidate:
+        began = time.monotonic()
+        try:
+            prediction = simcore.predict(proposal.deployment)
+            verdict = judge(prediction, self._briefing.optimization)
+        except Exception as error:
+            return _without_result(proposal, Verdict(**failure(error)))
+        seconds = time.monotonic() - began
+        if seconds > self._briefing.timeout_seconds:
+            return self._briefing.timed_out(proposal)
+        return replayed(prediction, **_trial(proposal), verdict=asdict(verdict), seconds=seconds)
