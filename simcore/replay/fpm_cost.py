@@ -98,11 +98,15 @@ class FpmCost(StepCost):
         self.refusal = refusal
         self.min_tokens = min([plane.tokens[0] for plane in planes]) if planes else 0
         self.min_past = min([curve.kv[0] for plane in planes for curve in plane.curves]) if planes else 0
-        self.min_kv = min([curve.kv[0] for curve in curves]) if curves else 0
+        # A decode worker's first step reads one token fewer than any other, as it feeds the prompt's last again.
+        self.min_kv = min([curve.kv[0] for curve in curves]) - 1 if curves else 0
         # Decode steps are nearly all steps, so each batch size gets a curve of its own when it is first met.
         self.by_batch: list[Curve | None] = [None] * (batches[-1] + 1 if batches else 0)
 
     def step_ms(self, batch: Batch) -> float:
+        if batch.recomputed_tokens and not self.planes:
+            # A decode worker must be able to preempt, so with no prefill rows its recomputation rides on a decode step.
+            return self.decode_ms(max(batch.decodes, self.batches[0]), max(batch.kv_tokens, self.min_kv))
         total = self.prefill_ms(batch.chunks, batch.prefill_tokens, batch.past_tokens) if batch.chunks else 0.0
         return total + self.decode_ms(batch.decodes, batch.kv_tokens) if batch.decodes else total
 
@@ -118,7 +122,7 @@ class FpmCost(StepCost):
 
     def prefill_ms(self, chunks: int, tokens: int, past: int) -> float:
         if not self.planes:
-            raise self.refusal("computes prompt tokens, as after a preemption, but there are no prefill rows")
+            raise self.refusal("computes prompt tokens, but there are no prefill rows")
         if chunks < self.chunks[0]:
             raise self._beyond("prompt chunks", chunks, self.chunks[0], self.chunks[-1])
         # More chunks than were measured are short prompts, whose cost their token count already tells.

@@ -75,7 +75,12 @@ def find_cell(engine: Engine, role: Role) -> Cell:
     warnings = []
     if chosen.source == _BUNDLED and len(listed) > len(_bundled_cells()):
         warnings.append(
-            f"The {role} role uses a bundled FPM cell: `engine.systems_paths` has none for {chosen.cell.identity}."
+            f"the {role} role uses a bundled FPM cell: `engine.systems_paths` has none for {chosen.cell.identity}"
+        )
+    if "prefill" not in chosen.cell.phases:
+        warnings.append(
+            f"the {role} role's FPM cell has no prefill rows, so if `preemptions` is not 0 its times are too low: "
+            "recomputing a request adds nothing to a decode step"
         )
     identity = chosen.cell.identity
     cost, max_kv_tokens = _cost(chosen.cell, listed)

@@ -1,5 +1,6 @@
 import pytest
 
+import simcore
 from simcore import files
 from simcore.config.engine import Engine
 from simcore.errors import PerfDataNotAvailableError
@@ -109,3 +110,12 @@ def test_cached_tables_are_still_recorded_for_workers(tmp_path):
     with files.recording() as record:
         cell(systems_paths=[str(tmp_path)])
     assert set(record) == {str(table), str(table.with_suffix(".metadata.json"))}
+
+
+def test_a_decode_only_cell_serves_a_pool_that_preempts():
+    source = {"type": "synthetic", "input_tokens": 4000, "output_tokens": 2000}
+    traffic = {"source": source, "load": {"concurrency": 100}, "stop": {"requests": 200}}
+    prediction = simcore.predict({"engine": engine(**pools(TP4, TP2)), "traffic": traffic})
+    assert prediction.metrics["preemptions"] > 0
+    assert prediction.metrics["completed_requests"] == 200
+    assert any("no prefill rows" in warning for warning in prediction.warnings)
