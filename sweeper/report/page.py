@@ -1,0 +1,36 @@
+"""Fills a template. Everything is escaped but the charts, which are drawn here."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from sweeper import __version__
+from sweeper.text import figure, printable, span
+
+
+class Tile(NamedTuple):
+    """A headline figure."""
+
+    label: str
+    value: str
+    unit: str = ""
+    note: str = ""
+
+
+@cache
+def _jinja() -> Environment:
+    jinja = Environment(
+        loader=PackageLoader("sweeper.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    jinja.filters |= {"figure": figure, "span": span, "count": "{:,.0f}".format}
+    return jinja
+
+
+def render(template: str, **content: Any) -> str:
+    return _jinja().get_template(template).render(version=__version__, **content)

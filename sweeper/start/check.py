@@ -1,0 +1,92 @@
+"""Checks all that can be checked of a file without replaying it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from simcore.config import Deployment, as_mapping, validate
+from simcore.config.source import TraceSource
+from simcore.config.traffic import Load
+from simcore.questions.cost import check_prices
+from simcore.questions.sustainable import check_sustainable
+from simcore.timing.roles import plan_engine
+from simcore.traffic import build_traffic
+from sweeper.space import SearchSpace, layout_label, load_label
+from sweeper.space.domains import Knob
+
+_MOST_VALUES = 12
+
+
+@dataclass(frozen=True)
+class Findings:
+    summary: str
+    rows: list[tuple[str, str]]
+    figures: dict[str, Any]
+    warnings: list[str]
+
+
+def check(raw: Mapping[str, Any], source: str) -> Findings:
+    """Raises what `predict` or `recommend` would raise before its first replay."""
+    if raw.keys() & {"optimization", "optimizer"}:
+        return _search(SearchSpace.from_mapping(raw, source))
+    return _deployment(validate(Deployment, raw, source))
+
+
+def _deployment(deployment: Deployment) -> Findings:
+    mapping, engine = as_mapping(deployment), deployment.engine
+    if deployment.traffic.load.type == "max_sustainable":
+        check_sustainable(deployment)
+    if deployment.evaluation.gpu_hour_prices is not None:
+        check_prices(deployment.evaluation.gpu_hour_prices, map(engine.hardware_of, engine.roles))
+    _, plans = plan_engine(engine)
+    trace, warnings = _trace(deployment)
+    rows = [("layout", layout_label(mapping)), ("load", load_label(mapping)), *_trace_rows(trace)]
+    rows += [(f"{role} KV", f"{plan.memory['kv_capacity_tokens']:,} tokens a rank") for role, plan in plans.items()]
+    return Findings(
+        f"a valid deployment on {engine.gpus:,} GPU{'s' * (engine.gpus != 1)}, for `sweeper predict`",
+        rows,
+        {"kind": "deployment", "size": 1, "gpus": engine.gpus, **trace},
+        list(dict.fromkeys(warnings + [warning for plan in plans.values() for warning in plan.warnings])),
+    )
+
+
+def _search(space: SearchSpace) -> Findings:
+    trace, warnings = _trace(space.branches[0].example)
+    trials = min(space.optimizer.max_trials, space.size)
+    rows = [("target", f"{space.optimization.target}, on {space.least_gpus} to {space.most_gpus} GPUs")]
+    rows += [("trials", f"{trials:,}" + ", the whole space" * (trials == space.size)), *_trace_rows(trace)]
+    rows += [(knob.name, _values(knob)) for knob in space.template.knobs.values() if len(knob.values) > 1]
+    for role in dict.fromkeys(kind.role for kind in space.kinds):
+        rows.append((f"{role} shapes", ", ".join(dict.fromkeys(k.label for k in space.kinds if k.role == role))))
+    rows += [(f"excluded, {found.category}", f"{found.count:,}, such as: {found.reason}") for found in space.excluded]
+    excluded = {found.category: found.count for found in space.excluded}
+    return Findings(
+        f"a valid search over {space.size:,} candidate{'s' * (space.size != 1)}, for `sweeper recommend`",
+        rows,
+        {"kind": "search", "size": space.size, "trials": trials, "excluded": excluded, **trace},
+        warnings + space.warnings,
+    )
+
+
+def _trace(deployment: Deployment) -> tuple[dict[str, Any], list[str]]:
+    traffic = deployment.traffic
+    if not isinstance(traffic.source, TraceSource):
+        return {}, []
+    if traffic.load.type == "max_sustainable":
+        traffic = traffic.model_copy(update={"load": Load(type="trace_timestamps")})
+    built = build_traffic(traffic, block_size=1, capacity_tokens=1)
+    return built.report, built.warnings
+
+
+def _trace_rows(trace: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if trace:
+        yield (
+            "trace",
+            f"{trace['trace_format']}, {trace['trace_requests']:,} requests from {trace['trace_rows']:,} rows",
+        )
+
+
+def _values(knob: Knob) -> str:
+    if len(knob.values) > _MOST_VALUES:
+        return f"{len(knob.values):,} values from {knob.values[0]} to {knob.values[-1]}"
+    return ", ".join("null" if value is None else str(value) for value in knob.values)

@@ -1,0 +1,61 @@
+"""A commented first search."""
+
+import json
+from dataclasses import dataclass
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+
+from simcore.config.yaml_text import parse_yaml
+from simcore.errors import ConfigError
+
+_CLIENTS_PER_GPU = 128  # past this, few models have the KV cache or the speed to be of use
+_ARRIVAL_SECONDS = 120  # long enough for a queue to show
+
+
+@dataclass(frozen=True)
+class Wishes:
+    model: str
+    hardware: str
+    gpus: int
+    backend: str
+    input_tokens: int
+    output_tokens: int
+    trace: str | None = None
+    timed: bool = False  # whether the trace has arrival times
+    rate: float | None = None
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+    price: float | None = None
+
+    @property
+    def target(self) -> str:
+        """A known load asks how few GPUs carry it. Otherwise the load is searched too."""
+        if self.ttft_ms and (self.rate or self.timed):
+            return "min_gpus"
+        return "goodput_per_gpu" if self.ttft_ms or self.tpot_ms else "pareto"
+
+
+def starter(wishes: Wishes) -> str:
+    jinja = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    jinja.filters["yaml"] = _scalar
+    template = jinja.from_string(files(__package__).joinpath("search.yaml.jinja").read_text(encoding="utf-8"))
+    ladder = sorted({base << power for power in range(20) for base in (2, 3)} - {3, 6} | {1})
+    return template.render(
+        **vars(wishes),
+        target=wishes.target,
+        clients=[count for count in ladder if count <= min(_CLIENTS_PER_GPU * wishes.gpus, 16_384)],
+        requests=min(max(round(_ARRIVAL_SECONDS * (wishes.rate or 0)), 200), 200_000),
+    )
+
+
+def _scalar(value: str | float) -> str:
+    """YAML that reads back as `value`, inside braces too."""
+    if not isinstance(value, str):
+        return f"{value:.12f}".rstrip("0").removesuffix(".")
+    try:
+        if value.isprintable() and parse_yaml(f"{{{value}: [{value}]}}", "") == {value: [value]}:
+            return value
+    except ConfigError:
+        pass
+    return json.dumps(value, ensure_ascii=not value.isprintable())
