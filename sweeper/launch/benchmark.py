@@ -1,0 +1,194 @@
+"""The benchmark command that sends a deployment's traffic to the real server, and saves what `calibrate` reads."""
+
+import zlib
+
+import numpy as np
+
+import simcore
+from simcore.config import Deployment
+from simcore.config.source import Lengths, SessionSource, SyntheticSource, TraceSource, typical_tokens
+from simcore.config.traffic import Load, Stop, Traffic
+from simcore.errors import SweeperError
+from simcore.metrics.requests import Requests
+from sweeper.launch.commands import PORT
+from sweeper.launch.pools import model_argument
+from sweeper.launch.shell import Flag, command, comment
+
+_WARM_UP_REQUESTS = 4
+
+
+def benchmark_command(deployment: Deployment, url: str | None = None) -> str:
+    """The engine's own client sends constant lengths; AIPerf sends all else."""
+    url = url or f"http://localhost:{PORT}"
+    prediction = simcore.predict(deployment)
+    traffic, notes = prediction.deployment.traffic, []
+    model, backend, source = model_argument(deployment.engine), deployment.engine.backend, traffic.source
+    if isinstance(source, TraceSource) and (source.format != "mooncake" or traffic.stop.max_virtual_time_seconds):
+        traffic = _stand_in(traffic.load, prediction.requests)
+        notes.append(
+            "Note: this sends synthetic requests with the trace's lengths and mean rate, and no shared prefixes."
+        )
+    else:
+        ttft, tpot = (prediction.metrics[f"mean_{name}_ms"] for name in ("ttft", "tpot"))
+        notes.append(f"Predicted: mean TTFT {ttft:.1f} ms, mean TPOT {tpot:.2f} ms.")
+    source, load = traffic.source, traffic.load
+    # Runs that share a seed share their prompts, and the later would find them in the prefix cache.
+    seed = zlib.crc32(traffic.model_dump_json().encode()) % 1_000_000
+    pace = f"c{load.concurrency}" if load.concurrency else f"r{load.rate:g}" if load.rate else "trace"
+    result = f"bench-{pace}-{seed}"
+    lengths = _constant_lengths(traffic)
+    if lengths and backend == "vllm":
+        result += ".json"
+        client, text = "vLLM 0.25.1", _vllm(traffic, lengths, [("--model", model), ("--base-url", url)], seed, result)
+    elif lengths and backend == "sglang" and load.type in ("concurrency", "poisson"):
+        result += ".jsonl"
+        target: list[Flag] = [("--model", model), ("--base-url", url)]
+        client, text = "SGLang 0.5.14", _sglang(traffic, lengths, target, seed, result)
+    else:
+        client, text = "AIPerf 0.13", _aiperf(traffic, [("--model", model), ("--url", url)], seed, result)
+        notes += _aiperf_notes(traffic)
+    heading = f"Flags checked against {client}. Afterwards: sweeper calibrate -c THIS.yaml {result}"
+    return f"{comment(heading, *notes)}\n{text}\n"
+
+
+def _constant_lengths(traffic: Traffic) -> list[Flag]:
+    source = traffic.source
+    if not isinstance(source, SyntheticSource) or source.cached_prefix_tokens:
+        return []
+    if not isinstance(source.input_tokens, int) or not isinstance(source.output_tokens, int):
+        return []
+    return [("--random-input-len", source.input_tokens), ("--random-output-len", source.output_tokens)]
+
+
+def _count(traffic: Traffic) -> int:
+    """Requests or sessions. At a rate, a time limit ends them sooner."""
+    load, seconds = traffic.load, traffic.stop.max_virtual_time_seconds
+    count = traffic.stop.count(load.concurrency or load.rate or 0)
+    return min(count, max(1, round(load.rate * seconds))) if load.rate and seconds else count
+
+
+def _pace(load: Load) -> Flag:
+    return ("--request-rate", load.rate) if load.rate else ("--max-concurrency", load.concurrency)
+
+
+def _vllm(traffic: Traffic, lengths: list[Flag], target: list[Flag], seed: int, result: str) -> str:
+    load = traffic.load
+    gaps = [("--burstiness", "inf" if load.type == "constant_rate" else load.burstiness or 1.0)] if load.rate else []
+    flags = [
+        *target,
+        ("--dataset-name", "random"),
+        *lengths,
+        ("--random-range-ratio", 0),
+        ("--ignore-eos",),
+        ("--num-prompts", _count(traffic)),
+        _pace(load),
+        *gaps,
+        ("--num-warmups", _WARM_UP_REQUESTS),
+        ("--seed", seed),
+        ("--save-result",),
+        ("--result-filename", result),
+    ]
+    return command(("vllm", "bench", "serve"), flags)
+
+
+def _sglang(traffic: Traffic, lengths: list[Flag], target: list[Flag], seed: int, result: str) -> str:
+    flags = [
+        ("--backend", "sglang-oai"),
+        *target,
+        ("--dataset-name", "random"),
+        *lengths,
+        ("--random-range-ratio", 1),  # the shortest length over the longest, unlike vLLM's
+        ("--num-prompts", _count(traffic)),
+        _pace(traffic.load),
+        ("--warmup-requests", _WARM_UP_REQUESTS),
+        ("--seed", seed),
+        ("--output-file", result),
+    ]
+    return command(("python3", "-m", "sglang.bench_serving"), flags)
+
+
+def _aiperf(traffic: Traffic, target: list[Flag], seed: int, result: str) -> str:
+    source, load = traffic.source, traffic.load
+    endpoint = "chat" if isinstance(source, SessionSource) else "completions"
+    flags = [*target, ("--endpoint-type", endpoint), ("--streaming",), ("--extra-inputs", "ignore_eos:true")]
+    flags += _aiperf_requests(traffic)
+    if load.rate:
+        # AIPerf paces turns, where the YAML paces sessions.
+        turns = source.session.turns if isinstance(source, SessionSource) else 1
+        flags += [("--request-rate", load.rate * turns), ("--arrival-pattern", load.type.removesuffix("_rate"))]
+        flags += [("--arrival-smoothness", load.burstiness)] if load.burstiness else []
+    elif load.concurrency:
+        flags += [("--concurrency", load.concurrency)]
+        flags += [("--no-fixed-schedule",)] if isinstance(source, TraceSource) else []
+    else:
+        flags += [("--fixed-schedule",), ("--fixed-schedule-auto-offset",)]
+        flags += [("--synthesis-speedup-ratio", load.speedup)] if load.speedup != 1 else []
+    flags += [("--random-seed", seed), ("--no-gpu-telemetry",), ("--no-server-metrics",), ("--artifact-dir", result)]
+    return command(("aiperf", "profile"), flags)
+
+
+def _aiperf_requests(traffic: Traffic) -> list[Flag]:
+    source, count = traffic.source, _count(traffic)
+    if isinstance(source, TraceSource):
+        path = source.paths[0]
+        return [
+            ("--input-file", f"./{path}" if path.startswith("-") else path),
+            ("--custom-dataset-type", "mooncake_trace"),
+            ("--isl-block-size", source.block_size or 512),
+        ]
+    if isinstance(source, SessionSource):
+        session, prompt, output = source.session, source.new_input_tokens_per_turn, source.output_tokens_per_turn
+        # AIPerf would put a prefix in front of the first turn's tokens, where the YAML's is a part of them.
+        return [
+            *_aiperf_lengths("isl", prompt),
+            *_aiperf_lengths("osl", output),
+            ("--conversation-num", count),
+            ("--conversation-turn-mean", session.turns),
+            ("--conversation-turn-delay-mean", session.inter_turn_delay_ms),
+        ]
+    prefix = min(source.cached_prefix_tokens, typical_tokens(source.input_tokens) - 1)
+    return [
+        *_aiperf_lengths("isl", source.input_tokens, prefix),
+        *_aiperf_lengths("osl", source.output_tokens),
+        *([("--prefix-prompt-length", prefix), ("--num-prefix-prompts", 1)] if prefix else []),
+        ("--request-count", count),
+        ("--warmup-request-count", _WARM_UP_REQUESTS),
+        # With fewer, it would send prompts again, and they would hit the prefix cache.
+        ("--num-dataset-entries", count + _WARM_UP_REQUESTS),
+    ]
+
+
+def _aiperf_lengths(name: str, length: int | Lengths, prefix: int = 0) -> list[Flag]:
+    std = 0.0
+    if isinstance(length, Lengths):
+        std = length.std if length.std is not None else ((length.max or 0) - (length.min or 0)) / 12**0.5
+    return [(f"--{name}", typical_tokens(length) - prefix), (f"--{name}-stddev", round(std))]
+
+
+def _aiperf_notes(traffic: Traffic) -> list[str]:
+    source, notes = traffic.source, []
+    if any(isinstance(value, Lengths) and value.distribution != "normal" for _, value in source):
+        notes.append("Note: AIPerf draws lengths from a normal distribution with the same mean and spread.")
+    if isinstance(source, SessionSource) and source.session.shared_prefix_ratio:
+        notes.append("Note: these sessions share no prefix; set `shared_prefix_ratio: 0` to calibrate on them.")
+    return notes
+
+
+def _stand_in(load: Load, requests: Requests) -> Traffic:
+    """Synthetic traffic like the requests that were replayed."""
+    served = requests.completed
+    count = int(served.sum())
+    if not count:
+        raise SweeperError(
+            "no request of this trace completes, so there is no load to benchmark; see `sweeper predict`"
+        )
+    seconds = float(np.ptp(requests.arrival_ms[served])) / 1000
+    if not load.concurrency:
+        rate = float(f"{count / seconds:.4g}") if seconds else None
+        load = Load(type="poisson", requests_per_second=rate) if rate else Load(concurrency=count)
+    prompts, outputs = (
+        Lengths(distribution="normal", mean=max(1.0, float(tokens.mean())), std=float(tokens.std()))
+        for tokens in (requests.input_tokens[served], requests.output_tokens[served])
+    )
+    source = SyntheticSource(type="synthetic", input_tokens=prompts, output_tokens=outputs)
+    return Traffic(source=source, load=load, stop=Stop(requests=count))
