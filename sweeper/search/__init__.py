@@ -3,18 +3,18 @@
 from typing import TYPE_CHECKING, Any
 
 from sweeper.search.ranking import close_to_best, nearest_miss, rank
-from sweeper.search.verdict import Verdict, judge
+from sweeper.search.verdict import Proposal, Verdict, judge
 
 if TYPE_CHECKING:
-    from sweeper.search.search import Proposal, Search
+    from sweeper.search.search import Search
 
 __all__ = ["Proposal", "Search", "Verdict", "close_to_best", "judge", "nearest_miss", "rank"]
 
 
 def __getattr__(name: str) -> Any:
     """Workers only judge, and should not pay for importing Optuna."""
-    if name in ("Proposal", "Search"):
-        from sweeper.search import search
+    if name == "Search":
+        from sweeper.search.search import Search
 
-        return getattr(search, name)
+        return Search
     raise AttributeError(name)

@@ -2,10 +2,8 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import optuna
@@ -26,7 +24,7 @@ from sweeper.search.study import (
     quiet,
     told,
 )
-from sweeper.search.verdict import Question, Verdict
+from sweeper.search.verdict import Proposal, Question, Verdict
 from sweeper.space.moves import neighbours
 from sweeper.space.space import Point, SearchSpace
 
@@ -35,16 +33,6 @@ PERIOD = 16  # of each so many trials of `bayesian`, one is TPE's, and one may p
 TPE_TRIALS = range(48, 1024)  # before these TPE knows too little, and later it would only slow a campaign
 EXPORT_TRIALS = 5000
 STUDY_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Proposal:
-    number: int
-    key: str
-    knobs: dict[str, Any]
-    """What was searched, by dotted path."""
-    deployment: dict[str, Any]
-    gpus: int
 
 
 class Search:

@@ -24,6 +24,16 @@ GOOD_SHARES = {
 
 
 @dataclass(frozen=True)
+class Proposal:
+    number: int
+    key: str
+    knobs: dict[str, Any]
+    """What was searched, by dotted path."""
+    deployment: dict[str, Any]
+    gpus: int
+
+
+@dataclass(frozen=True)
 class Verdict:
     status: str
     reason_category: str | None = None
