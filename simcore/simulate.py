@@ -28,7 +28,7 @@ def simulate(
     records = replay(spec, traffic.workload, capture)
     requests = Requests.of(traffic.workload, records)
     metrics = summarize(deployment, requests, records)
-    pools = {pool.role: utilization(pool, records.usage[pool.role], metrics["duration_ms"]) for pool in spec.pools}
+    pools = {pool.role: utilization(pool, records.usage[pool.role], records.span_ms) for pool in spec.pools}
     warnings = [
         *request_warnings(metrics, records),
         *traffic.warnings,
@@ -122,6 +122,8 @@ def _idle_settings(deployment: Deployment) -> Iterator[str]:
         for key, default in (("prefill_schedule_interval", 1), ("prefill_decode_interval", 0)):
             if role != "aggregated" and getattr(worker.scheduler, key) != default:
                 yield f"`engine.workers.{role}.scheduler.{key}` has no effect: only aggregated workers mix the phases"
+        if worker.scheduler.prefill_schedule_interval > 1 and worker.parallelism.attention_data == 1:
+            yield f"`engine.workers.{role}.scheduler.prefill_schedule_interval` has no effect without `attention_data`"
     if deployment.router.policy != "kv_router":
         for key, setting in Router.model_fields.items():
             if key != "policy" and getattr(deployment.router, key) != setting.default:

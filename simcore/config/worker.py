@@ -41,7 +41,7 @@ class Scheduler(Section):
     max_sequences: Annotated[Count, Searchable()] = 256
     """Requests that one rank runs at once. The prefill role's default is 1."""
     prefill_schedule_interval: Count = 1
-    """While requests decode, prompts run on every Nth step only, which lines up attention-DP ranks' prefills."""
+    """With attention DP: prompts run on every Nth step only, which lines up the ranks' prefills."""
     prefill_decode_interval: Annotated[int, Field(ge=0)] = 0
     """Decode steps forced after a prefill step."""
 

@@ -65,7 +65,7 @@ def _journey(journey: Journey) -> dict[str, Any]:
     overlaps = {role: overlap for role, _, _, overlap in journey.routes}
     return {
         "first_admit_ms": min(admitted_ms.values(), default=None),
-        "reused_input_tokens": max((reused for _, _, reused in journey.admissions), default=0),
+        "reused_input_tokens": max((reused for role, _, reused in journey.admissions if role != "decode"), default=0),
         "first_admission_reused_input_tokens": journey.admissions[0][2] if admissions else 0,
         "admission_count": len(admissions),
         "readmission_count": len(admissions) - len(seen),

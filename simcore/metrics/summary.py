@@ -51,7 +51,7 @@ def summarize(deployment: Deployment, requests: Requests, records: Records) -> d
         metrics["goodput_completed_requests"] = int(np.count_nonzero(good))
         metrics["goodput_request_throughput_rps"] = metrics["goodput_completed_requests"] * per_second
         metrics["goodput_output_throughput_tok_s"] = int(requests.output_tokens.sum(where=good)) * per_second
-    return metrics | _gpu_time(deployment, duration_ms / 1000)
+    return metrics | _gpu_time(deployment, records.span_ms / 1000)
 
 
 def _gpu_time(deployment: Deployment, seconds: float) -> dict[str, float]:

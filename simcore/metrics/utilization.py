@@ -14,9 +14,9 @@ _BLOCKERS = {
 }
 
 
-def utilization(spec: PoolSpec, usage: Usage, duration_ms: float) -> dict[str, float]:
+def utilization(spec: PoolSpec, usage: Usage, span_ms: float) -> dict[str, float]:
     """Shares are of all ranks' time, and means are for one rank's step."""
-    rank_ms = duration_ms * spec.replicas * spec.ranks * spec.stages
+    rank_ms = span_ms * spec.replicas * spec.ranks * spec.stages
 
     def share(time_ms: float) -> float:
         return min(1.0, time_ms / rank_ms) if rank_ms else 0.0

@@ -121,7 +121,7 @@ class Cluster:
         """Cuts the output to what the deployment can hold, or gives the reason why the request can never run."""
         for pool in self.pools:
             spec = pool.spec
-            least = request.prompt + (1 if spec.emits and request.output > 0 else 0)
+            least = request.prompt + (1 if spec.emits else 0)
             if least > spec.context_length:
                 return TOO_LONG_FOR_CONTEXT
             if least > spec.kv_tokens():
@@ -255,6 +255,7 @@ class Cluster:
     def _close(self) -> None:
         drained = len(self.events.nodes) == 0
         assert not drained or UNFINISHED not in self.records.status, "the replay stalled"
+        self.records.span_ms = self.now if drained else self.stop_ms
         for pool in self.pools:
             pool.catch_up(self.stop_ms)
             self.records.usage[pool.spec.role] = pool.usage

@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 UNBOUNDED: Final = 1 << 60
 
 
@@ -31,6 +33,7 @@ class Batch:
         return self.decodes + self.recomputed_tokens > 0
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class StepCost:
     """Prices the steps of one worker role, in milliseconds."""
 

@@ -19,10 +19,10 @@ class Vllm(Scheduler):
         # Every running request gets its turn in every step, so the budget also bounds their number.
         self.max_sequences = min(spec.max_sequences, self.max_tokens // (1 + spec.drafts))
 
-    def _fill(self, step: int) -> None:
+    def _fill(self, may_prefill: bool) -> None:
         self._make_room()
         self.budget -= self.decoding.size * (1 + self.spec.drafts)
-        if self._may_prefill(step):
+        if may_prefill:
             if not self._continue_partial():
                 self._preempt(self.running.last())
             if not self.preempted:
@@ -76,8 +76,8 @@ class SgLang(Scheduler):
         super().skip(steps, now)
         self.decayed += steps
 
-    def _fill(self, step: int) -> None:
-        if self._may_prefill(step):
+    def _fill(self, may_prefill: bool) -> None:
+        if may_prefill:
             self._prefill()
         if self.batch.chunks > 0:
             return

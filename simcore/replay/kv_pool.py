@@ -72,6 +72,13 @@ class KvPool:
             self._attach(table, hits)
             self.held += hits
             table.blocks = hits
+            # A full hit recomputes its last block. Pinned with its segment, the old copy would take the new one's room.
+            last = table.pinned[-1]
+            stale = self._start_block(table, len(table.pinned) - 1) + last.blocks - hits
+            if last.users == 1:
+                last.blocks -= stale
+                self.free += stale
+                self.available += stale
         self.allocate(self.request_blocks)
 
     def grow(self, table: BlockTable, tokens: int) -> bool:
@@ -133,6 +140,9 @@ class KvPool:
             node = node.behind
         assert self.held == 0 and self.available == self.total == self.free + cached, "KV blocks were lost"
 
+    def _start_block(self, table: BlockTable, depth: int) -> int:
+        return self._end_block(table.path[depth - 1]) if depth > 0 else 0
+
     def _end_block(self, name: int) -> int:
         return UNBOUNDED if name < 0 else self.ends[name] // self.block_size
 
@@ -143,7 +153,7 @@ class KvPool:
             if depth == len(table.pinned):
                 table.pinned.append(self._pin(table.path[depth]))
             segment = table.pinned[depth]
-            start = self._end_block(table.path[depth - 1]) if depth > 0 else 0
+            start = self._start_block(table, depth)
             end = min(blocks, self._end_block(segment.order))
             copies = min(end, start + segment.blocks, table.blocks) - table.shared
             if copies > 0:

@@ -109,6 +109,7 @@ class Records:
         self.second_token_ms = [NEVER] * requests
         self.end_ms = [NEVER] * requests
         self.output_tokens = [0] * requests
+        self.span_ms = 0.0  # for how long the workers were up
         self.first_reused_tokens = 0
         self.reused_tokens = 0
         self.gaps = Gaps()

@@ -31,11 +31,14 @@ class Scheduler:
         self.budget = 0
         self.blocked = UNBLOCKED
         self.preempted = False
-        self.decodes_owed = 0  # steps to go before `prefill_decode_interval` lets prompts in again
+        self.backlogged = False  # whether the last step that took prompts left some waiting
         self.now = 0.0
 
-    def schedule(self, now: float, step: int) -> bool:
-        """Forms the next batch, and says whether there is one."""
+    def schedule(self, now: float, off_beat: bool, decodes_only: bool) -> bool:
+        """Forms the next batch, and says whether there is one.
+
+        `off_beat` and `decodes_only` are what `prefill_schedule_interval` and `prefill_decode_interval` say of the step.
+        """
         batch = self.batch
         batch.chunks = batch.prefill_tokens = batch.past_tokens = batch.recomputed_tokens = 0
         batch.decodes = batch.decode_tokens = batch.kv_tokens = 0
@@ -46,16 +49,22 @@ class Scheduler:
         if self.running.size == 0 and self.rank.queued() == 0:
             return False
         self.preempted = False
-        self._fill(step)
+        # Lining prefills up is no gain for a rank that cannot keep up with its queue, or that has nothing else to do.
+        may_prefill = not decodes_only and (not off_beat or self.backlogged or self.decoding.size == 0)
+        self._fill(may_prefill)
+        if may_prefill:
+            self.backlogged = self.rank.waiting.size > 0
+        elif self.partial is not None or self.rank.waiting.size > 0:
+            self.blocked = BY_INTERVAL
         if batch.chunks + batch.decodes > 0:
             return True
         # A lone request that lost its blocks must not leave the rank idle.
-        return self.preempted and self.schedule(now, step)
+        return self.preempted and self.schedule(now, off_beat, decodes_only)
 
     def quiet_steps(self) -> int:
         """How many steps would repeat this decode-only batch if nothing arrived."""
-        # A preempting step admits nobody, but the next one may; and so may any step that an interval lets through.
-        return 1 if self.preempted or self.blocked == BY_INTERVAL else self.decoding.quiet_steps(self.now)
+        # A preempting step admits nobody, but the next one may.
+        return 1 if self.preempted else self.decoding.quiet_steps(self.now)
 
     def skip(self, steps: int, now: float) -> None:
         """Ends `steps` quiet steps at `now`, and schedules the next one."""
@@ -64,7 +73,6 @@ class Scheduler:
         self.usage.decode_steps += steps
         self.usage.decodes += steps * batch.decodes
         self.usage.kv_tokens += steps * batch.kv_tokens + steps * (steps - 1) // 2 * batch.decodes
-        self.decodes_owed = max(self.decodes_owed - steps, 0)
         self.decoding.advance(now, steps)
         self.decoding.settle()
         batch.kv_tokens = self.decoding.kv_tokens
@@ -75,7 +83,6 @@ class Scheduler:
         usage = self.usage
         usage.steps += 1
         self.add_time(duration_ms)
-        self.decodes_owed = self.spec.prefill_decode_interval if batch.chunks > 0 else max(self.decodes_owed - 1, 0)
         if batch.decodes > 0:
             usage.decode_steps += 1
             usage.decodes += batch.decodes
@@ -117,7 +124,7 @@ class Scheduler:
 
     # A policy's decisions.
 
-    def _fill(self, step: int) -> None:
+    def _fill(self, may_prefill: bool) -> None:
         raise NotImplementedError
 
     def _fits(self, request: Request, hits: int, in_use: int) -> bool:
@@ -154,14 +161,6 @@ class Scheduler:
         self.batch.decodes = self.decoding.size
         self.batch.decode_tokens = self.decoding.size * (1 + self.spec.drafts)
         self.batch.kv_tokens = self.decoding.kv_tokens
-
-    def _may_prefill(self, step: int) -> bool:
-        """The two intervals protect decoding requests, so they hold nothing back when there are none."""
-        if self.decoding.size == 0 or (self.decodes_owed == 0 and step % self.spec.prefill_schedule_interval == 0):
-            return True
-        if self.partial is not None or self.rank.waiting.size > 0:
-            self.blocked = BY_INTERVAL
-        return False
 
     def _continue_partial(self) -> bool:
         """Adds the half-prefilled request's next chunk, unless there is no KV for it."""

@@ -55,8 +55,9 @@ class PoolSpec:
         )  # slots that a decode step needs beyond the known tokens
 
     def kv_tokens(self) -> int:
-        """The most tokens that one request can hold."""
-        return (self.kv_blocks - self.request_blocks) * self.block_size - self.drafts
+        """The longest that one request can grow. Only vLLM takes no slot for its very last token."""
+        slots = (self.kv_blocks - self.request_blocks) * self.block_size
+        return slots - self.drafts + (1 if self.backend == "vllm" and self.emits else 0)
 
 
 @final

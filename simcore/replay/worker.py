@@ -4,7 +4,7 @@ from typing import Final, final
 
 from simcore.replay.containers import Heap, Node
 from simcore.replay.rank import Rank
-from simcore.replay.records import Gaps
+from simcore.replay.records import BY_INTERVAL, Gaps
 from simcore.replay.scheduler import Scheduler
 from simcore.replay.spec import PoolSpec
 from simcore.replay.speculation import Acceptance
@@ -28,6 +28,7 @@ class Lane(Node):
         self.gaps = gaps
         self.active: list[Scheduler] = []  # those with a batch in the step under way
         self.step = 0
+        self.next_prefill_step = 0  # the first that `prefill_decode_interval` allows
         self.start_ms = 0.0  # of the step under way
         self.step_ms = 0.0
         self.growth_ms = 0.0  # from each step of the run to the next
@@ -40,15 +41,21 @@ class Lane(Node):
         group_tokens = 0
         peak_tokens = 0
         prefills = False
+        held_back = False
+        off_beat = self.spec.ranks > 1 and self.step % self.spec.prefill_schedule_interval != 0
+        decodes_only = self.step < self.next_prefill_step and any(s.decoding.size > 0 for s in self.schedulers)
         for scheduler in self.schedulers:
-            if scheduler.schedule(now, self.step):
+            scheduled = scheduler.schedule(now, off_beat, decodes_only)
+            held_back = held_back or scheduler.blocked == BY_INTERVAL
+            if scheduled:
                 self.active.append(scheduler)
                 tokens = scheduler.batch.prefill_tokens + scheduler.batch.decode_tokens
                 group_tokens += tokens
                 peak_tokens = max(peak_tokens, tokens)
                 prefills = prefills or scheduler.batch.chunks > 0
         if group_tokens == 0:
-            return False
+            # The decodes that prompts were held back for may have been preempted just now.
+            return held_back and self.schedule(now)
         slowest = self.active[0]
         self.step_ms = 0.0
         for scheduler in self.active:
@@ -62,7 +69,9 @@ class Lane(Node):
                 slowest = scheduler
         self.start_ms = now
         self.steps_left = 1
-        if not prefills and self.spec.stages == 1 and self.spec.drafts == 0:
+        if prefills:
+            self.next_prefill_step = self.step + 1 + self.spec.prefill_decode_interval
+        elif not held_back and self.spec.stages == 1 and self.spec.drafts == 0:
             self._plan_run(slowest)
         return True
 

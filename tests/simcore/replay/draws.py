@@ -1,0 +1,114 @@
+"""Seeded random workloads and pools, small enough for a slow twin and tight enough to preempt and evict."""
+
+from simcore.replay.cost import Batch, StepCost
+from simcore.replay.spec import ClusterSpec, PoolSpec
+from simcore.replay.workload import Dependency, Prefixes, Workload
+
+BACKENDS = ("vllm", "sglang", "trtllm")
+
+
+class SawCost(StepCost):
+    """Depends on every total of a batch, and bends at every 128 KV tokens. Its sums are exact in floating point."""
+
+    def __init__(self, runs=True, frontend=False):
+        self.runs, self.frontend = runs, frontend
+
+    def step_ms(self, batch: Batch):
+        bends, beyond = divmod(batch.kv_tokens, 128)
+        decode = batch.decode_tokens / 4 + bends + beyond / (64 if bends % 2 else 256)
+        prefill = batch.chunks + batch.prefill_tokens / 8 + batch.past_tokens / 64 + batch.chunk_ms
+        return 2.0 + decode + prefill + batch.group_tokens / 16
+
+    def chunk_ms(self, tokens, past_tokens):
+        return tokens * past_tokens / 4096
+
+    def linear_until(self, batch):
+        return batch.kv_tokens // 128 * 128 + 127 if self.runs else batch.kv_tokens
+
+    def frontend_service_ms(self, prompt_tokens):
+        return prompt_tokens / 64 if self.frontend else 0.0
+
+    def frontend_ms(self, prompt_tokens, step_ms):
+        return step_ms / 2 if self.frontend else 0.0
+
+
+def draw_workload(rng, closed=False):
+    """Requests that share prefixes down a random tree. With `closed`, some also wait for slots and for each other."""
+    parent, end = [], []
+    for segment in range(rng.randint(1, 7)):
+        parent.append(rng.randint(-1, segment - 1))
+        end.append((end[parent[-1]] if parent[-1] >= 0 else 0) + rng.choice([3, 8, 16, 21]))
+    count = rng.randint(1, 30)
+    leaf = [rng.randint(-1, len(end) - 1) for _ in range(count)]
+    prompts = [max(1, (end[at] if at >= 0 else 0) + rng.choice([0, 0, 1, 7, 30])) for at in leaf]
+    outputs = [rng.choice([0, 1, 2, 9, 25, 60, 90]) for _ in leaf]
+    span = rng.choice([0, 200, 3000])
+    arrivals = [float(rng.randint(0, span)) for _ in leaf]
+    concurrency, session, dependents = 0, None, {}
+    if closed and rng.random() < 0.7:
+        concurrency, session = rng.choice([0, 1, 3, 12]), [index // 3 for index in range(count)]
+        for index in range(count):
+            if index % 3 and rng.random() < 0.7:
+                dependents[index - 1] = [Dependency(index, float(rng.choice([0, 17])), rng.random() < 0.2)]
+    return Workload(prompts, outputs, arrivals, concurrency, session, dependents, Prefixes(parent, end, leaf))
+
+
+def draw_pool(rng, workload, backend, role="aggregated", **settings):
+    block_size = rng.choice([1, 4, 16] if backend == "sglang" else [2, 4, 16])
+    longest = max(map(sum, zip(workload.input_tokens, workload.output_tokens, strict=True)))
+    drawn = {
+        "cost": SawCost(),
+        "replicas": rng.choice([1, 1, 2]),
+        "ranks": rng.choice([1, 1, 2, 3]),
+        "max_batched_tokens": rng.choice([5, 24, 64, 1000]),
+        "max_sequences": rng.choice([1, 3, 64, 64]),
+        "kv_blocks": int((longest // block_size + 1) * rng.choice([1, 1.5, 2.5, 40])),
+        "block_size": block_size,
+        "prefix_caching": rng.random() < 0.8,
+        "context_length": 10_000,
+    }
+    return PoolSpec(role=role, backend=backend, **(drawn | settings))
+
+
+def draw_cluster(rng, workload, cost):
+    """Any deployment: every feature of the replay is switched on at random."""
+    backend, drafts = rng.choice(BACKENDS), rng.choice([0, 0, 0, 2])
+    pools = [
+        draw_pool(
+            rng,
+            workload,
+            backend,
+            role,
+            cost=cost,
+            stages=rng.choice([1, 1, 1, 2, 3]),
+            chunked_prefill=rng.random() < 0.85,
+            prefill_schedule_interval=rng.choice([1, 1, 3]),
+            prefill_decode_interval=rng.choice([0, 0, 2]),
+            request_blocks=rng.choice([0, 0, 1]),
+            context_length=rng.choice([10_000, 10_000, 70]),
+            drafts=drafts,
+        )
+        for role in rng.choice([["aggregated"], ["prefill", "decode"]])
+    ]
+    return ClusterSpec(
+        pools,
+        router=rng.choice(["round_robin", "least_loaded", "kv_router"]),
+        temperature=rng.choice([0.0, 0.5]),
+        transfer_ms_per_token=rng.choice([0.0, 0.25]),
+        transfer_full_prompt=rng.random() < 0.5,
+        transfer_contention=rng.random() < 0.5,
+        tokenize_ms=rng.choice([0.0, 1.5]),
+        mean_accepted=1.25,
+        acceptance_rates=rng.choice([None, [0.7, 0.4]]),
+    )
+
+
+def gap_list(gaps):
+    """Every gap, one by one, in order."""
+    listed = [0.0] * gaps.instant
+    for gap, count in zip(gaps.gap_ms, gaps.count, strict=True):
+        listed += [gap] * count
+    runs = zip(gaps.run_first_ms, gaps.run_growth_ms, gaps.run_steps, gaps.run_count, strict=True)
+    for first, growth, steps, count in runs:
+        listed += [first + growth * step for step in range(steps)] * count
+    return sorted(listed)

@@ -1,0 +1,123 @@
+"""The replay's laws, each checked on hundreds of seeded random deployments.
+
+The replay itself asserts, at the end of every run, that no request is stuck and that every KV block is back.
+"""
+
+from itertools import pairwise
+from random import Random
+
+import pytest
+
+from simcore.replay.cluster import replay
+from simcore.replay.records import COMPLETED
+from simcore.replay.spec import ClusterSpec
+from simcore.replay.workload import Workload
+from tests.simcore.replay.draws import BACKENDS, SawCost, draw_cluster, draw_pool, draw_workload, gap_list
+from tests.simcore.replay.naive import naive_replay
+
+SEEDS = range(400)
+
+
+def run(seed, runs=True, capture=False):
+    rng = Random(seed)
+    workload = draw_workload(rng, closed=True)
+    cluster = draw_cluster(rng, workload, SawCost(runs, frontend=rng.random() < 0.3))
+    return workload, cluster, replay(cluster, workload, capture)
+
+
+def outcome(records):
+    totals = [(u.steps, u.kv_tokens, u.busy_ms, u.preemptions, u.peak_blocks) for u in records.usage.values()]
+    times = records.arrival_ms, records.first_token_ms, records.second_token_ms, records.end_ms
+    return records.status, times, records.reused_tokens, gap_list(records.gaps), totals
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_fast_loop_equals_the_naive_twin(backend):
+    preemptions = reused = 0
+    for seed in SEEDS:
+        rng = Random(seed)
+        workload = draw_workload(rng)
+        pool = draw_pool(rng, workload, backend)
+        fast, slow = replay(ClusterSpec([pool]), workload), naive_replay(pool, workload)
+        assert fast.first_token_ms == [r.times[0] if r.times else -1 for r in slow], seed
+        assert fast.second_token_ms == [r.times[1] if r.output > 1 else -1 for r in slow], seed
+        assert fast.end_ms == [r.end for r in slow], seed
+        assert fast.reused_tokens == sum(r.reused for r in slow), seed
+        assert gap_list(fast.gaps) == sorted(b - a for r in slow for a, b in pairwise(r.times)), seed
+        preemptions += fast.usage["aggregated"].preemptions
+        reused += fast.reused_tokens
+    assert reused > 0
+    assert (preemptions == 0) == (backend == "trtllm")
+
+
+def test_runs_of_steps_equal_single_steps():
+    for seed in SEEDS:
+        assert outcome(run(seed)[2]) == outcome(run(seed, runs=False)[2]), seed
+
+
+def test_a_seed_fixes_the_output_and_capturing_changes_nothing():
+    for seed in SEEDS:
+        assert outcome(run(seed)[2]) == outcome(run(seed, capture=True)[2]), seed
+
+
+def test_requests_tokens_and_blocks_are_conserved():
+    for seed in SEEDS:
+        workload, cluster, records = run(seed)
+        last = cluster.pools[-1]
+        limit = min(last.context_length, last.kv_tokens())
+        assert min(records.status) >= COMPLETED, seed
+        assert records.output_tokens == [
+            min(output, limit - prompt) if status == COMPLETED else 0
+            for prompt, output, status in zip(
+                workload.input_tokens, workload.output_tokens, records.status, strict=True
+            )
+        ], seed
+        gaps = gap_list(records.gaps)
+        assert len(gaps) == sum(max(0, tokens - 1) for tokens in records.output_tokens), seed
+        spans = zip(records.first_token_ms, records.end_ms, records.output_tokens, strict=True)
+        assert sum(gaps) == pytest.approx(sum(end - first for first, end, tokens in spans if tokens)), seed
+        assert all(records.usage[pool.role].peak_blocks <= pool.kv_blocks for pool in cluster.pools), seed
+
+
+def test_time_never_reverses():
+    for seed in SEEDS:
+        workload, _, records = run(seed, capture=True)
+        for index, journey in records.journeys.items():
+            moments = [
+                workload.not_before_ms[index],
+                records.arrival_ms[index],
+                journey.admissions[0][1],
+                journey.source_held_ms,
+                journey.destination_activated_ms,
+                records.first_token_ms[index],
+                records.second_token_ms[index],
+                records.end_ms[index],
+            ]
+            happened = [moment for moment in moments if moment >= 0]
+            assert happened == sorted(happened), seed
+        for index, dependencies in workload.dependents.items():
+            for after in dependencies:
+                event = (records.arrival_ms if after.on_dispatch else records.end_ms)[index]
+                assert records.arrival_ms[after.request] >= event + after.delay_ms, seed
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_worker_is_busy_whenever_it_holds_a_request(backend):
+    for seed in SEEDS:
+        rng = Random(seed)
+        workload = draw_workload(rng, closed=True)
+        pool = draw_pool(rng, workload, backend, replicas=1, ranks=1, prefill_decode_interval=rng.choice([0, 3]))
+        records = replay(ClusterSpec([pool]), workload)
+        occupied = reached = 0.0
+        for arrival, end in sorted(zip(records.arrival_ms, records.end_ms, strict=True)):
+            occupied += max(0.0, end - max(arrival, reached))
+            reached = max(reached, end)
+        assert records.usage["aggregated"].busy_ms == occupied, seed
+
+
+def test_sglang_plans_for_long_outputs_as_the_twin_does():
+    workload = Workload([40] * 4, [4400, 4200, 300, 4150], [0.0, 500.0, 900.0, 2000.0])
+    for blocks in (450, 560, 700):
+        settings = {"replicas": 1, "ranks": 1, "max_sequences": 8, "prefix_caching": False}
+        pool = draw_pool(Random(0), workload, "sglang", block_size=16, kv_blocks=blocks, **settings)
+        assert replay(ClusterSpec([pool]), workload).end_ms == [r.end for r in naive_replay(pool, workload)]
