@@ -37,7 +37,7 @@ class Scheduler:
     def schedule(self, now: float, off_beat: bool, decodes_only: bool) -> bool:
         """Forms the next batch, and says whether there is one.
 
-        `off_beat` and `decodes_only` are what `prefill_schedule_interval` and `prefill_decode_interval` say of the step.
+        `off_beat` comes from `prefill_schedule_interval`, and `decodes_only` from `prefill_decode_interval`.
         """
         batch = self.batch
         batch.chunks = batch.prefill_tokens = batch.past_tokens = batch.recomputed_tokens = 0

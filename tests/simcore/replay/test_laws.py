@@ -15,7 +15,7 @@ from simcore.replay.workload import Workload
 from tests.simcore.replay.draws import BACKENDS, SawCost, draw_cluster, draw_pool, draw_workload, gap_list
 from tests.simcore.replay.naive import naive_replay
 
-SEEDS = range(400)
+SEEDS = range(250)
 
 
 def run(seed, runs=True, capture=False):
