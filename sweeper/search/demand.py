@@ -17,7 +17,7 @@ LEVELS = np.array(list(LADDER.values()))
 SAMPLE = 12_000  # requests
 SERVERS = 2.0 ** np.arange(7)
 UTILIZATIONS = np.concatenate([np.geomspace(0.01, 0.5, 10)[:-1], np.linspace(0.5, 1.2, 15), [1.4, 2, 4, 16, 256]])
-WINDOWS = 4.0 ** np.arange(-1, 6)  # in mean gaps between one server's arrivals
+WINDOWS = 4.0 ** np.arange(-2, 6)  # in mean gaps between one server's arrivals
 CACHE_TOKENS = 4.0 ** np.arange(5, 16)
 NOMINAL_TOKEN_MS = 20.0  # spaces a session's turns, of which only the order matters
 
@@ -31,8 +31,8 @@ class Demand:
         self.turns = traffic.source.session.turns if isinstance(traffic.source, SessionSource) else 1
         block_size = next(iter(deployment.engine.roles.values())).kv_cache.block_size
         workload = build_traffic(self._sampled(load), block_size=block_size, capacity_tokens=1).workload
-        self.trace_times = np.sort(_arrivals(workload))
         times = _arrivals(workload)
+        self._starts = np.sort(times if isinstance(traffic.source, TraceSource) else times[:: self.turns])
         order = np.arange(len(times)) if self.closed else np.argsort(times, kind="stable")
         if isinstance(traffic.source, TraceSource) and traffic.stop.max_virtual_time_seconds and not self.closed:
             order = order[times[order] <= 1000 * traffic.stop.max_virtual_time_seconds * load]
@@ -45,7 +45,8 @@ class Demand:
         self.outputs = np.clip(np.array(workload.output_tokens)[order], 1, np.maximum(context_length - self.inputs, 1))
         self.input, self.output = float(self.inputs.mean()), float(self.outputs.mean())
         self.context = float(np.average(self.inputs + self.outputs / 2, weights=self.outputs))  # of a decode step
-        self.output_ladder = np.quantile(self.outputs, LEVELS)
+        self.input_ladder, self.output_ladder = np.quantile(self.inputs, LEVELS), np.quantile(self.outputs, LEVELS)
+        self.short_outputs = np.quantile(self.outputs, 1 - LEVELS)
         # Equal outputs keep a closed loop's clients in the convoys in which they started.
         self.lockstep = float(np.exp(-20 * self.outputs.std() / self.output)) if self.closed else 0.0
         waits = [one.delay_ms for waiting in workload.dependents.values() for one in waiting]
@@ -84,23 +85,30 @@ class Demand:
         stop_ms = 1000 * (self.traffic.stop.max_virtual_time_seconds or np.inf)
         if not isinstance(self.traffic.source, TraceSource):
             count = self.count(load)
-            span = np.minimum(1000 * count / self.turns / load, stop_ms)
-            return (count if self.closed else span * load * self.turns / 1000) * self.served_share, span
+            if self.closed:
+                return count * self.served_share, load
+            # The sample has the replay's own gaps, whose sum can be far from its mean in a short run.
+            sampled = np.minimum(count / self.turns, len(self._starts))
+            unit_span = (
+                np.interp(sampled, np.arange(len(self._starts)) + 1, self._starts) * count / self.turns / sampled
+            )
+            span = np.maximum(unit_span / load, 1.0)
+            return count * np.minimum(stop_ms / span, 1) * self.served_share, np.minimum(span, stop_ms)
         if self.closed:
-            return np.full(len(load), len(self.trace_times) * self.served_share), load
-        count = np.maximum(np.searchsorted(self.trace_times, stop_ms * load, side="right"), 1)
-        return count * self.served_share, np.maximum(self.trace_times[count - 1] / load, 1.0)
+            return np.full(len(load), len(self._starts) * self.served_share), load
+        count = np.maximum(np.searchsorted(self._starts, stop_ms * load, side="right"), 1)
+        return count * self.served_share, np.maximum(self._starts[count - 1] / load, 1.0)
 
     def reuse(self, scattered_over: Floats, cache_tokens: Floats) -> Floats:
         """The share of prompt tokens found in the cache."""
-        return interpolate(self._reuse, (SERVERS, CACHE_TOKENS), scattered_over, cache_tokens)[:, 0]
+        return interpolate(self._reuse, (SERVERS, CACHE_TOKENS), scattered_over, cache_tokens[:, None])[:, 0]
 
     def sojourns(self, servers: Floats, utilization: Floats) -> Floats:
         """The ladder of waiting plus service, in mean services, when the servers take requests in turn."""
-        return interpolate(self._sojourns, (SERVERS, UTILIZATIONS), servers, utilization)
+        return interpolate(self._sojourns, (SERVERS, UTILIZATIONS), servers, utilization[:, None])
 
     def bursts(self, servers: Floats, window: Floats) -> Floats:
-        """The ladder of the load that a request meets during its life, as a multiple of the mean."""
+        """The ladder of the load that follows a request, as a multiple of the mean. Each level has its window."""
         return interpolate(self._bursts, (SERVERS, WINDOWS), servers, window)
 
 
@@ -112,10 +120,13 @@ def bracket(grid: Floats, wanted: Any) -> tuple[Any, Any]:
 
 
 def interpolate(table: Floats, grids: Sequence[Any], first: Floats, second: Floats) -> Floats:
-    (row, down), (column, right) = bracket(grids[0], first), bracket(grids[1], second)
-    down, right = down[:, None], right[:, None]
-    upper = table[row, column] * (1 - right) + table[row, column + 1] * right
-    lower = table[row + 1, column] * (1 - right) + table[row + 1, column + 1] * right
+    """`table` is by the two grids, then by level. `second` has one column, or one for each level."""
+    (row, down), (column, right) = bracket(grids[0], first[:, None]), bracket(grids[1], second)
+    width, levels = table.shape[1:]
+    flat, corner = table.ravel(), (row * width + column) * levels + np.arange(levels)
+    upper = flat[corner] * (1 - right) + flat[corner + levels] * right
+    corner += width * levels
+    lower = flat[corner] * (1 - right) + flat[corner + levels] * right
     return np.asarray(upper * (1 - down) + lower * down)
 
 

@@ -109,7 +109,9 @@ def _choose(merit: Floats, best: Floats, promise: Floats, novelty: Floats, pool:
         keep = (gains > MIN_GAIN * best.mean()) & open_rows[live]
         live, gains = live[keep], gains[keep]
         row = (
-            live[gains.argmax()] if len(live) else np.where(open_rows, promise * (novelty + 0.02) ** 0.25, -1).argmax()
+            live[gains.argmax()]
+            if len(live)
+            else np.where(open_rows, promise * (np.maximum(novelty - 0.005, 0) + 1e-5) ** 0.25, -1).argmax()
         )
         yield int(row)
         open_rows[row] = False

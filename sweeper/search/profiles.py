@@ -45,6 +45,8 @@ class Profiles:
         self.token_limit = np.full(len(plans), -1.0)  # the most prompt tokens that a step can be priced for
         self.transfer_bytes = np.array([plan.transfer_bytes_per_token if plan else 0 for plan in plans], dtype=float)
         self.request_blocks = np.array([plan.request_blocks if plan else 0 for plan in plans], dtype=float)
+        # For a typical prompt: the time that others queue for, the further delay, and the steps that it misses.
+        self.frontend = np.array([_frontend(plan.cost, round(demand.input)) if plan else (0, 0, 0) for plan in plans])
         self._capacity = np.ones(len(plans))
         self._effects = {
             column: np.ones((len(plans), 3)) for kind in space.kinds for column in space.tunings(kind.role)
@@ -106,6 +108,11 @@ class Profiles:
             unlimited = kind.role == "decode" or prefills[-1]
             self.token_limit[index] = np.inf if unlimited else TOKENS[1:][prefills].max()
         self.steps[index] = [_fill_gaps(one) for one in table]
+
+
+def _frontend(cost: StepCost, tokens: int) -> tuple[float, float, float]:
+    delay = cost.frontend_ms(tokens, 0.0)
+    return cost.frontend_service_ms(tokens), delay, cost.frontend_ms(tokens, 1.0) - delay
 
 
 def _anchors(count: int) -> list[int]:

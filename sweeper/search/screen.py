@@ -19,7 +19,7 @@ _LOAD_KEYS = ("concurrency", "requests_per_second", "sessions_per_second", "frac
 _FLAGS = ("shared", "mixes", "affine", "balanced", "caches", "transfer_ms")
 _MEAN_WEIGHTS = np.diff(np.concatenate([[0], (LEVELS[1:] + LEVELS[:-1]) / 2, [1]]))
 # How far apart the two ends of a knob's domain are, beyond what the estimate knows of its effect.
-_KNOB_DISTANCES = {"max_batched_tokens": 0.01, "max_sequences": 0.01, "memory_fraction": 0.03, "block_size": 0.1}
+_KNOB_DISTANCES = {"max_batched_tokens": 0.0, "max_sequences": 0.0, "memory_fraction": 0.0, "block_size": 0.1}
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class Screen:
         self._load = next((value for key in _LOAD_KEYS if (value := getattr(example.traffic.load, key))), 1.0)
         plans = [plan_kind(space, kind, {}) for kind in space.kinds]
         context = max((plan.context_length for plan in plans if plan), default=2**40)
-        typical = float(np.median(self._load_knob.numbers)) if self._load_knob else self._load
-        self._demand = Demand(example, typical, context)
+        highest = float(self._load_knob.numbers[-1]) if self._load_knob else self._load
+        self._demand = Demand(example, highest, context)
         self._profiles = Profiles(space, plans, self._demand)
         self._columns = self._describe_kinds()
         self._labels = self._label_kinds()
@@ -67,7 +67,7 @@ class Screen:
         gpus, cost = self._space.totals(points)
         priors = [self._prior(name, found, gpus) for name in self._question.signals]
         limits = self._profiles.token_limit
-        priced = (found.step_tokens <= limits[first]) & (limits[last] >= 0)
+        priced = (found.step_tokens[:, -1] <= limits[first]) & (limits[last] >= 0)
         return Screened(
             points, np.log(np.column_stack(priors)), self._features(points, fleet, found), gpus, cost, priced
         )
@@ -129,6 +129,7 @@ class Screen:
             token_budget=np.maximum(own["max_batched_tokens"] / np.where(self._columns["mixes"][kinds], 1, ranks), 1),
             sequences=own["max_sequences"],
             kv_tokens=self._profiles.capacity(kinds, points),
+            frontend=self._profiles.frontend[kinds],
             kv_overhead=own["block_size"] * (self._profiles.request_blocks[kinds] + 0.5),
         )
 
@@ -187,9 +188,11 @@ class Screen:
             1.5 * fleet.shared,
             0.25 * np.log2(found.batch + 0.5),
             1.5 * np.minimum(found.prefill_use, 1) + 0.2 * np.log2(np.maximum(found.prefill_use, 1)),
-            0.3 * np.log2(found.step_tokens / prompt),
-            0.6 * np.log2(np.clip(found.slot_use, 0.6, 2)),
-            0.6 * np.log2(np.clip(found.kv_use, 0.6, 2)),
+            0.3 * np.log2(found.step_tokens[:, 1] / prompt),
+            0.15 * np.log2(found.step_tokens[:, -2] / prompt),
+            0.5 * found.convoy,
+            0.5 * np.log2(np.clip(found.slot_use, 0.8, 3)),
+            0.5 * np.log2(np.clip(found.kv_use, 0.8, 3)),
             1.0 * found.first_wave,
         ]
         for side in (0, 1):
