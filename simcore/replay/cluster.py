@@ -136,9 +136,7 @@ class Cluster:
     def _route(self, request: Request) -> None:
         request.rank = self.first.route(request, self.now)
         worker = self.first.workers[self.first.ranks[request.rank].replica]
-        cost = worker.spec.cost
-        worker.frontend_free_ms = max(worker.frontend_free_ms, self.now) + cost.frontend_service_ms(request.prompt)
-        ready_ms = worker.frontend_free_ms + cost.frontend_ms(request.prompt, worker.step_ms(self.now))
+        ready_ms = worker.pass_frontend(request.prompt, self.now)
         if ready_ms > self.now:
             self._wait(request, FRONTEND, ready_ms)
         else:

@@ -60,6 +60,10 @@ class StepCost:
         """Further delay before the scheduler sees a request. `step_ms` is the step under way, 0 when idle."""
         return 0.0
 
+    def poll_ms(self, step_ms: float) -> float:
+        """The time between a scheduler's looks at its new arrivals, which so enter together. 0 is every step."""
+        return 0.0
+
 
 class FixedCost(StepCost):
     def __init__(self, prefill_ms: float, decode_ms: float) -> None:

@@ -27,6 +27,7 @@ class Gaps:
     def __init__(self) -> None:
         self.gap_ms: list[float] = []
         self.count: list[int] = []
+        self.latest_ms = 0.0
         self.run_first_ms: list[float] = []
         self.run_growth_ms: list[float] = []
         self.run_steps: list[int] = []
@@ -40,8 +41,12 @@ class Gaps:
         if gap_ms <= 0.0:
             self.instant += count
         elif count > 0:
-            self.gap_ms.append(gap_ms)
-            self.count.append(count)
+            if gap_ms == self.latest_ms:
+                self.count[-1] += count
+            else:
+                self.latest_ms = gap_ms
+                self.gap_ms.append(gap_ms)
+                self.count.append(count)
             self.rate_sum += count / gap_ms
             self.rate_square_sum += count / (gap_ms * gap_ms)
 

@@ -1,5 +1,6 @@
 """A replica's step loop: its ranks step together, and quiet decode steps run outside the event heap."""
 
+import math
 from typing import Final, final
 
 from simcore.replay.containers import Heap, Node
@@ -159,6 +160,7 @@ class Worker:
         self.events = events
         self.woken = False
         self.frontend_free_ms = 0.0
+        self.poll_ms = 0.0  # when the scheduler next looks at its arrivals
         self.next_lane = 0
         self.first_stage_free_ms = 0.0
         self.last_stage_free_ms = 0.0
@@ -183,6 +185,17 @@ class Worker:
                 self.lanes[0].catch_up(now)
                 return self.lanes[0].step_ms
         return 0.0
+
+    def pass_frontend(self, prompt_tokens: int, now: float) -> float:
+        """When the scheduler sees a request that reaches this replica now."""
+        cost = self.spec.cost
+        step_ms = self.step_ms(now)
+        self.frontend_free_ms = max(self.frontend_free_ms, now) + cost.frontend_service_ms(prompt_tokens)
+        ready_ms = self.frontend_free_ms + cost.frontend_ms(prompt_tokens, step_ms)
+        period_ms = cost.poll_ms(step_ms)
+        if period_ms > 0.0 and ready_ms > self.poll_ms:
+            self.poll_ms += period_ms * math.ceil((ready_ms - self.poll_ms) / period_ms)
+        return self.poll_ms if period_ms > 0.0 else ready_ms
 
     def start(self, now: float) -> None:
         if len(self.lanes) > 1:

@@ -31,6 +31,9 @@ class SawCost(StepCost):
     def frontend_ms(self, prompt_tokens, step_ms):
         return step_ms / 2 if self.frontend else 0.0
 
+    def poll_ms(self, step_ms):
+        return 3 * step_ms if self.frontend else 0.0
+
 
 def draw_workload(rng, closed=False):
     """Requests that share prefixes down a random tree. With `closed`, some also wait for slots and for each other."""
@@ -80,7 +83,7 @@ def draw_cluster(rng, workload, cost):
             backend,
             role,
             cost=cost,
-            stages=rng.choice([1, 1, 1, 2, 3]),
+            stages=rng.choice([1, 1, 1, 2, 4]),
             chunked_prefill=rng.random() < 0.85,
             prefill_schedule_interval=rng.choice([1, 1, 3]),
             prefill_decode_interval=rng.choice([0, 0, 2]),
