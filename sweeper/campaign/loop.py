@@ -9,12 +9,13 @@ from simcore.config import as_mapping, validate
 from simcore.errors import DoesNotFitError, IllegalShapeError, PerfDataNotAvailableError, SweeperError
 from simcore.predict import preload
 from sweeper.campaign import resume
-from sweeper.campaign.folder import STUDY, Folder
+from sweeper.campaign.folder import REPORT, STUDY, Folder
 from sweeper.campaign.job import Job
 from sweeper.campaign.recommendation import Recommendation
 from sweeper.campaign.results import write_results
 from sweeper.ledger import STATUSES, Candidate, Candidates, End, Ledger, Resume, Start
 from sweeper.progress import Progress
+from sweeper.report import campaign_report
 from sweeper.search import Search, Verdict, nearest_miss, rank
 from sweeper.space import Optimizer, SearchSpace
 from sweeper.tracking.tracker import Tracker
@@ -166,6 +167,7 @@ class Campaign:
         )
         write_results(folder, ledger, end, [asdict(exclusion) for exclusion in self.space.excluded])
         self._search.write_study(folder.path / STUDY)
+        folder.write(folder.path / REPORT, campaign_report(self.space, ledger, end))
         ledger.append(end)
 
         leaders = [ledger[number] for number in end.leaders]

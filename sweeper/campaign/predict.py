@@ -11,7 +11,7 @@ from simcore import Prediction
 from simcore.config import Deployment, validate
 from simcore.errors import ConfigError, DoesNotFitError, IllegalShapeError, PerfDataNotAvailableError
 from sweeper.campaign.details import details
-from sweeper.campaign.folder import PREDICTION, REQUESTS, Folder, claim
+from sweeper.campaign.folder import PREDICTION, REPORT, REQUESTS, Folder, claim
 from sweeper.campaign.job import Job
 from sweeper.ledger import Candidate, End, Start
 from sweeper.progress import Progress
@@ -23,6 +23,7 @@ def run_prediction(
     progress: Progress,
     *,
     capture: bool = False,
+    page: bool = False,
     sections: Sequence[str] = (),
     show: Callable[[Prediction, dict[str, Any]], None] = lambda *_: None,
     show_error: Callable[[Exception], None] = lambda _: None,
@@ -37,7 +38,7 @@ def run_prediction(
     with claim(job.output_dir) as folder:
         folder.require_room(overwrite=job.overwrite, config=job.path, can_resume=False)
         try:
-            prediction = simcore.predict(deployment, capture=capture)
+            prediction = simcore.predict(deployment, capture=capture or page)
         except (PerfDataNotAvailableError, DoesNotFitError, IllegalShapeError) as error:
             # That this deployment cannot run is a finding, so it is tracked. The output folder stays as it was.
             if job.track:
@@ -59,6 +60,10 @@ def run_prediction(
         with folder.writing(folder.path / PREDICTION) as file:
             requests = folder.path / REQUESTS if capture else None
             file.writelines(text.encode() for text in report_json(report, requests, indent=2))
+        if page:
+            from sweeper.report import prediction_report
+
+            folder.write(folder.path / REPORT, prediction_report(prediction))
         seconds = prediction.wall_time_ms / 1000
         _record(job, folder, replayed(prediction, number=0, verdict={"status": "feasible"}, seconds=seconds))
         show(prediction, report)

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from simcore.errors import SweeperError
+from simcore.errors import PerfDataNotAvailableError, SweeperError
 from sweeper import __version__
 from sweeper.text import printable
 
@@ -29,7 +29,9 @@ def fail(error: Exception) -> None:
     meta = click.get_current_context().meta
     if meta.get(__name__) is not error:
         meta[__name__] = error
-        click.echo(f"error: {printable(str(error))}", err=True)
+        # Scripts look for this one by its name.
+        name = f"{type(error).__name__}: " if isinstance(error, PerfDataNotAvailableError) else ""
+        click.echo(f"error: {name}{printable(str(error))}", err=True)
 
 
 class _Commands(click.Group):

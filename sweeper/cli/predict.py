@@ -29,6 +29,7 @@ def _sections(context: click.Context, _: click.Parameter, value: str | None) -> 
 @options.overwrite
 @options.output_format
 @click.option("--capture-per-request", "capture", is_flag=True, help="Also write requests.jsonl.")
+@click.option("--report", "page", is_flag=True, help="Also draw report.html, which takes a second or two.")
 @click.option(
     "--detail", callback=_sections, metavar="SECTIONS", help=f"Also show some of {','.join(SECTIONS)}, or all."
 )
@@ -52,6 +53,7 @@ def command(
     overwrite: bool,
     output_format: str,
     capture: bool,
+    page: bool,
     detail: list[str],
     top_n: int | None,
     no_track: bool,
@@ -60,7 +62,7 @@ def command(
     """Replay traffic through one deployment."""
     from simcore import Prediction
     from simcore.config import read_yaml
-    from sweeper.campaign.folder import PREDICTION, REQUESTS
+    from sweeper.campaign.folder import PREDICTION, REPORT, REQUESTS
     from sweeper.campaign.job import Job
     from sweeper.campaign.predict import report_json, run_prediction
     from sweeper.cli.prediction_table import prediction_table
@@ -81,7 +83,8 @@ def command(
                 sys.stdout.writelines(report_json(report, output_dir / REQUESTS if capture else None))
         for warning in prediction.warnings:
             progress.notice(warning, "warning")
-        progress.say(f"Wrote {output_dir / PREDICTION}")
+        names = [PREDICTION, *[REQUESTS] * capture, *[REPORT] * page]
+        progress.say(f"Wrote {', '.join(str(output_dir / name) for name in names)}")
 
     job = Job(read_yaml(config, overrides), config, output_dir, overwrite, not no_track, tracking_uri)
-    run_prediction(job, progress, capture=capture, sections=detail, show=show, show_error=fail)
+    run_prediction(job, progress, capture=capture, page=page, sections=detail, show=show, show_error=fail)

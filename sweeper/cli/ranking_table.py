@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from sweeper.campaign.folder import Folder
+from sweeper.campaign.folder import REPORT, Folder
 from sweeper.campaign.recommendation import Recommendation
 from sweeper.cli.tables import bold, table
 from sweeper.ledger import STATUSES, Candidate
@@ -64,8 +64,9 @@ def ranking_table(result: Recommendation) -> str:
         notes.append(f"Warning on rank {first}{f' and {count - 1} more' * (count > 1)}: {warning}")
     if result.nearest_miss:
         notes.append(f"No candidate served a request within the SLA. {_miss(result.nearest_miss)}")
-    notes.append(f"Results are in {result.output_dir}. To launch rank 1:")
-    notes.append(f"  sweeper export -c {shlex.quote(str(_path(result, 1)))}")
+    best = _path(result, 1)
+    notes.append(f"The report is {best.parents[1] / REPORT}. To launch rank 1:")
+    notes.append(f"  sweeper export -c {shlex.quote(str(best))}")
     return _leaders(result) + "\n\n" + printable("\n".join(notes))
 
 
