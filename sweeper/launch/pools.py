@@ -107,8 +107,16 @@ def notes(pools: list[Pool]) -> list[str]:
             f"at {link:g} GB/s from each prefill GPU; provide such a link" if link else "as free; a real link is not"
         )
         found.append(f"`kv_transfer` has no flag. Transfers were simulated {speed}.")
+    if len({pool.served.kv for pool in pools}) > 1:
+        found.insert(
+            0,
+            f"the pools cannot exchange KV as simulated, with prefill in {pools[0].served.kv} and decode in "
+            f"{pools[1].served.kv}; give both one `kvcache_quant_mode`, then predict and export again.",
+        )
+    if engine.backend != "vllm" and len({pool.worker.kv_cache.block_size for pool in pools}) > 1:
+        found.insert(0, "the pools cannot exchange KV unless both have one `block_size`.")
     if engine.drafts:
-        found.append("How many drafts are accepted depends on the prompts; the YAML's figure is an assumption.")
+        found.append("how many drafts are accepted depends on the prompts; the YAML's figure is an assumption.")
     if engine.tokenization.base_ms or engine.tokenization.per_input_token_us:
         found.append("`tokenization` describes your front end, and has no flag.")
     return [f"Note: {note}" for note in dict.fromkeys(found)]

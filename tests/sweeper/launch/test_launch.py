@@ -221,3 +221,9 @@ def test_load_points_do_not_share_their_prompts_or_their_result_file(run):
     calls = [run(benchmark_command(deployment(traffic=synthetic({"concurrency": n}))))[0] for n in (4, 8)]
     for flag in ("--seed", "--result-filename"):
         assert len({call[call.index(flag) + 1] for call in calls}) == 2
+
+
+def test_pools_that_could_not_exchange_kv_are_pointed_out():
+    pools = {"prefill": {}, "decode": {"timing": {"kvcache_quant_mode": "fp8"}}}
+    assert "cannot exchange KV" in launch_commands(deployment(pools=pools))
+    assert "cannot exchange KV" not in launch_commands(deployment(pools=pools, kvcache_quant_mode="fp8"))
