@@ -159,7 +159,7 @@ class Search:
         """The screen's points, by trial number. The numbers left out are TPE's."""
         planned: dict[int, Point] = {}
         for number in numbers:
-            if number % PERIOD == PERIOD // 2:
+            if number % PERIOD == 1:
                 point = next(filter(self._take, self._planner.unpriced(self._history, rng)), None)
                 planned |= {number: point} if point else {}
         slots = [number for number in numbers if number not in planned and not _is_for_tpe(number)]

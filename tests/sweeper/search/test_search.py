@@ -1,0 +1,202 @@
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import optuna
+import pytest
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend
+
+import simcore
+from simcore.config import as_mapping, read_yaml
+from simcore.timing.roles import check_role
+from sweeper.search import Search, Verdict, nearest_miss, rank
+from sweeper.space import SearchSpace, layout_label
+from tests.searches import BOTH_MODES, every_point, make_space, run, verdict_of
+
+ALGORITHMS = ["bayesian", "tpe", "nsga2", "random", "grid"]
+WORKER = "engine.workers.aggregated"
+GOODPUT = (*BOTH_MODES, "evaluation.sla={ttft_ms: 300, itl_ms: 14}", "optimization.target=goodput_per_gpu")
+WIDE = (*GOODPUT, "optimization.constraints.max_candidate_gpus=8")
+MINIMAX = (
+    "engine.model=MiniMaxAI/MiniMax-M2.7",
+    "engine.forward_model=fpm",
+    f"{WORKER}.parallelism.preset=[{{tensor: 2, moe_tensor: 2}}, {{tensor: 4, moe_tensor: 4}}]",
+)
+
+
+@pytest.fixture(scope="module")
+def known():
+    """Verdicts on the space WIDE, shared by the tests that search it."""
+    return {}
+
+
+def keys(trials):
+    return [proposal.key for proposal, _ in trials]
+
+
+def leaders(space, trials):
+    return [trials[position] for position in rank([verdict for _, verdict in trials], space.optimization)]
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_space_within_the_budget_is_replayed_whole_and_once(algorithm):
+    space = make_space(
+        f"{WORKER}.scheduler.max_batched_tokens={{choices: [128, 8192]}}", f"optimizer.algorithm={algorithm}"
+    )
+    assert space.extent > space.size == 21
+    assert sorted(keys(run(space))) == sorted("-".join(map(str, point)) for point in every_point(space))
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_resumed_search_is_an_undisturbed_longer_one(algorithm, known):
+    def space(trials):
+        return make_space(*WIDE, f"optimizer={{algorithm: {algorithm}, parallelism: 6, max_trials: {trials}}}")
+
+    whole = run(space(112), known=known)
+    assert len(set(keys(whole))) == 112
+    assert [proposal.number for proposal, _ in whole] == list(range(112))
+    assert keys(run(space(9), known=known)) == keys(whole[:9])
+    for stop, whole_rounds in ((71, 66), (103, 96)):
+        search = Search(space(112))
+        stored = [(proposal.key, Verdict(**json.loads(json.dumps(asdict(verdict))))) for proposal, verdict in whole]
+        assert search.restore(stored[:stop]) == whole_rounds
+        assert keys(run(space(112), search, known)) == keys(whole[whole_rounds:])
+
+
+def test_the_seed_changes_the_candidates(known):
+    first, second = (
+        run(make_space(*WIDE, f"optimizer={{seed: {seed}, max_trials: 32}}"), known=known) for seed in (1, 2)
+    )
+    assert keys(first) != keys(second)
+
+
+def test_forty_trials_come_near_the_exhaustive_optimum(known):
+    grid = run(make_space(*WIDE, "optimizer={algorithm: grid, max_trials: 10000}"), known=known)
+    found = run(make_space(*WIDE, "optimizer.max_trials=40"), known=known)
+    assert len(grid) > 400
+    assert max(verdict.score for _, verdict in found) >= 0.95 * max(verdict.score for _, verdict in grid)
+
+
+def test_min_gpus_is_the_smallest_deployment_that_passes():
+    question = (
+        "engine.model=Qwen/Qwen3-32B",
+        *BOTH_MODES,
+        "traffic.source={type: synthetic, input_tokens: 2000, output_tokens: 100}",
+        "traffic.load={type: poisson, requests_per_second: 10}",
+        "traffic.stop.requests=150",
+        "optimization={target: min_gpus, constraints: {max_candidate_gpus: 8}}",
+    )
+    space = make_space(*question, "evaluation.sla.limits.p99_ttft_ms=500", "optimizer.max_trials=32")
+    predictions = [simcore.predict(space.deployment(point)) for point in every_point(space)]
+    fewest = min(one.deployment.engine.gpus for one in predictions if one.metrics["p99_ttft_ms"] <= 500)
+    proposal, verdict = leaders(space, run(space))[0]
+    assert proposal.gpus == verdict.gpus == -verdict.score == fewest > 1
+
+    hopeless = make_space(*question, "evaluation.sla.limits.p99_ttft_ms=20", "optimizer.max_trials=32")
+    trials = run(hopeless)
+    proposal, verdict = trials[nearest_miss([verdict for _, verdict in trials])]
+    reached = simcore.predict(proposal.deployment).metrics["p99_ttft_ms"]
+    assert not leaders(hopeless, trials)
+    assert reached <= 1.1 * min(one.metrics["p99_ttft_ms"] for one in predictions)
+    assert verdict.reason == f"p99_ttft_ms is {reached:,.6g}, over 20"
+
+
+def test_a_shape_without_a_cell_fails_once_and_its_other_loads_wait():
+    loads = "traffic.load.concurrency={range: {min: 1, max: 20, step: 1}}"
+    trials = run(make_space(*MINIMAX, loads, "optimizer.max_trials=20"))
+    failed = [(layout_label(p.deployment), v.reason.split(":")[0]) for p, v in trials if v.status == "failed"]
+    assert failed == [("1 x TP2", "PerfDataNotAvailableError")]
+
+
+@pytest.mark.parametrize("algorithm", ["bayesian", "tpe", "nsga2"])
+def test_a_search_in_which_everything_fails_runs_to_its_end(algorithm):
+    space = make_space(*WIDE, "engine.forward_model=fpm", f"optimizer={{algorithm: {algorithm}, max_trials: 66}}")
+    assert [verdict.status for _, verdict in run(space)] == ["failed"] * 66
+
+
+def test_recommendations_can_launch_hold_their_batch_and_replay_to_the_same_numbers():
+    space = make_space(
+        "engine.model=nvidia/Kimi-K2.5-NVFP4",
+        "engine.hardware=b200_sxm",
+        "engine.backend={choices: [vllm, trtllm]}",
+        f"{WORKER}.scheduler.max_sequences=512",
+        "traffic={source: {type: synthetic, input_tokens: 8192, output_tokens: 1024}, load: {concurrency: 384}}",
+        "traffic.stop.requests=400",
+        "optimization.constraints={min_candidate_gpus: 8, max_candidate_gpus: 8}",
+        "optimizer.max_trials=8",
+    )
+    for proposal, verdict in leaders(space, run(space)):
+        prediction = simcore.predict(proposal.deployment)
+        engine = prediction.deployment.engine
+        assert check_role(engine, "aggregated") > 0
+        assert prediction.sections["utilization"]["aggregated"]["peak_kv_use"] <= 1
+        assert verdict_of(space, as_mapping(prediction.deployment)) == verdict
+
+
+def test_the_journal_opens_as_an_optuna_study(tmp_path, known):
+    space = make_space(*WIDE, "optimizer.max_trials=20")
+    search = Search(space)
+    trials = run(space, search, known)
+    search.write_study(tmp_path / "study.log")
+    study = optuna.load_study(study_name=None, storage=JournalStorage(JournalFileBackend(str(tmp_path / "study.log"))))
+    assert [trial.value for trial in study.trials] == [verdict.score for _, verdict in trials]
+    assert study.best_value == search.study.best_value == max(verdict.score for _, verdict in trials)
+    clients = "traffic.load.concurrency"
+    assert [trial.params[clients] for trial in study.trials] == [proposal.knobs[clients] for proposal, _ in trials]
+
+
+def test_each_batch_is_told_before_the_next():
+    search = Search(make_space("optimizer.algorithm=grid"))
+    search.ask()
+    with pytest.raises(RuntimeError):
+        search.ask()
+    with pytest.raises(ValueError, match="16 proposals"):
+        search.tell([])
+
+
+SLA = "evaluation.sla={ttft_ms: 400, itl_ms: 20}"
+PRICES = "evaluation.gpu_hour_prices={h200_sxm: 3, h100_sxm: 2}"
+SESSIONS = "traffic.source={type: synthetic-session, session: {turns: 3, inter_turn_delay_ms: 100}}"
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["optimization.target=ttft"],
+        ["optimization.target=e2e_latency", "traffic.source.output_tokens=1"],
+        ["optimization.target=throughput_per_user", "engine.nextn=2", "engine.nextn_accepted=1.2"],
+        ["optimization.target=goodput", SLA, "evaluation.sla.confidence=true"],
+        ["optimization.target=cost", PRICES, "engine.hardware={choices: [h100_sxm, h200_sxm]}"],
+        ["optimization.target=cost_per_hour", PRICES, SLA, "traffic.load.concurrency=4"],
+        ["optimization.target=pareto", "optimization.objectives=[cost, p99_tpot_ms, gpus]", PRICES],
+        ["optimization.target=pareto", "optimization.objectives=[gpus, cost_per_hour]", PRICES],
+        ["optimization.target=pareto", "optimization.objectives=[sla_attainment, rejected_requests]", SLA],
+        ["traffic.load={type: max_sustainable}", SLA, "optimizer.max_trials=3", "optimizer.parallelism=1"],
+        ["traffic.load={type: kv_capacity_fraction, fraction: {range: {min: 0.01, max: 0.1}}}"],
+        ["traffic.load={type: gamma, requests_per_second: 3, burstiness: {choices: [0.5, 2]}}"],
+        [SESSIONS, "traffic.stop={sessions: 9}", "router={}"],
+        ["traffic.stop={requests: 1}", "traffic.load={type: constant_rate, requests_per_second: 1}"],
+        [
+            f"{WORKER}.timing={{type: fixed, prefill_ms: 0, decode_ms: 0}}",
+            f"{WORKER}.kv_cache.capacity={{type: fixed, blocks: 99}}",
+        ],
+        [f"{WORKER}.timing.type=polynomial", "engine.kvcache_quant_mode={choices: [fp8, bfloat16]}"],
+        [f"{WORKER}.parallelism={{pipeline: {{choices: [1, 2]}}, replicas: {{range: {{min: 1, max: 9, step: 1}}}}}}"],
+    ],
+    ids=lambda overrides: overrides[-1][:50],
+)
+@pytest.mark.filterwarnings("error")
+def test_every_kind_of_question_is_searched_without_a_numeric_fault(overrides):
+    space = make_space(*BOTH_MODES, "optimizer={parallelism: 4, max_trials: 12}", *overrides)
+    trials = run(space)
+    assert len(set(keys(trials))) == space.optimizer.max_trials
+    assert leaders(space, trials)
+
+
+@pytest.mark.parametrize(
+    "path", sorted((Path(__file__).parents[3] / "search_spaces").glob("*.yaml")), ids=lambda p: p.stem
+)
+def test_ready_searches_find_an_answer(path):
+    space = SearchSpace.from_mapping(read_yaml(path, ["optimizer={parallelism: 4, max_trials: 16}"]))
+    assert leaders(space, run(space))[0][1].score
