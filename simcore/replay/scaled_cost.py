@@ -51,6 +51,9 @@ class ScaledCost(StepCost):
     def frontend_ms(self, prompt_tokens: int, step_ms: float) -> float:
         return max(self.frontend * self.inner.frontend_ms(prompt_tokens, step_ms) + self.request_ms, 0.0)
 
+    def poll_ms(self, step_ms: float) -> float:
+        return self.inner.poll_ms(step_ms)
+
     def _decodes_alone_ms(self, decodes: int, tokens: int, kv_tokens: int, group_tokens: int) -> float:
         probe = self.probe
         probe.decodes = decodes

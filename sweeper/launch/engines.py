@@ -12,6 +12,7 @@ CHECKED = {
     "trtllm": "the documentation of TensorRT-LLM 1.3",
 }
 SGLANG_BOOTSTRAP_PORT = 8998
+_VLLM_GRAPH_TOKENS = 512
 
 
 def vllm_flags(pool: Pool) -> list[Flag]:
@@ -35,6 +36,11 @@ def vllm_flags(pool: Pool) -> list[Flag]:
         if pool.fixed_blocks
         else ("--gpu-memory-utilization", cache.capacity.memory_fraction),
     ]
+    # `op_level` prices every decode batch with a CUDA graph. vLLM counts their sizes in tokens, by sixteens.
+    graph_tokens = -(-scheduler.max_sequences * (1 + engine.drafts) // 16) * 16
+    flags.append(
+        ("--max-cudagraph-capture-size", min(max(graph_tokens, _VLLM_GRAPH_TOKENS), scheduler.max_batched_tokens))
+    )
     if pool.quantizes_on_load:
         flags.append(("--quantization", "fp8"))
     if scheduler.prefill_schedule_interval > 1:
@@ -62,6 +68,7 @@ def sglang_flags(pool: Pool) -> list[Flag]:
         ("--chunked-prefill-size", tokens if pool.chunked else -1),
         ("--max-prefill-tokens", tokens if pool.chunked else max(1, tokens // ranks)),
         ("--max-running-requests", scheduler.max_sequences * ranks),
+        ("--cuda-graph-max-bs-decode", scheduler.max_sequences),
         ("--page-size", cache.block_size),
         ("--kv-cache-dtype", _kv_dtype(pool, "fp8_e4m3")),
         ("--max-total-tokens", pool.fixed_blocks * cache.block_size)

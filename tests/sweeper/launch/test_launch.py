@@ -69,6 +69,12 @@ def test_vllm_gets_every_setting(run):
     assert has(call, "--gpu-memory-utilization 0.85", "--no-enable-prefix-caching", "--kv-cache-dtype fp8")
 
 
+def test_cuda_graphs_cover_the_largest_batch(run):
+    worker = {"scheduler": {"max_sequences": 1000}}
+    (vllm,), (sglang,) = (run(launch_commands(deployment(backend, worker))) for backend in ("vllm", "sglang"))
+    assert has(vllm, "--max-cudagraph-capture-size 1008") and has(sglang, "--cuda-graph-max-bs-decode 1000")
+
+
 def test_sglang_counts_over_all_ranks(run):
     (call,) = run(launch_commands(deployment("sglang", WORKER, model=MOE, kvcache_quant_mode="fp8")))
     assert has(call, "--tp-size 8", "--dp-size 8 --enable-dp-attention", "--expert-parallel-size 8", "--page-size 32")
