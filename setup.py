@@ -43,5 +43,6 @@ extensions = mypycify([*flags, *sources], group_name="simcore.replay.core", debu
 if sys.platform != "win32":
     for extension in extensions:
         # A fused multiply-add rounds differently from the interpreter, and both must give the same results.
-        extension.extra_compile_args = [*extension.extra_compile_args, "-ffp-contract=off"]
+        # Hidden symbols cannot be interposed, which lets the compiler inline the core's many small methods.
+        extension.extra_compile_args = [*extension.extra_compile_args, "-ffp-contract=off", "-fvisibility=hidden"]
 setup(ext_modules=extensions, cmdclass={"build_ext": BuildReplay})
