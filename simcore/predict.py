@@ -9,8 +9,7 @@ from simcore.metrics.prediction import Prediction
 from simcore.questions import answer
 from simcore.simulate import simulate
 from simcore.timing.roles import plan_engine
-from simcore.traffic import build_traffic
-from simcore.traffic.formats import read_trace
+from simcore.traffic import build_traffic, read_trace
 
 
 def predict(config: Mapping[str, Any] | Deployment, *, capture: bool = False) -> Prediction:

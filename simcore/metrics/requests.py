@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from librt.vecs import vec
 from numpy.typing import NDArray
 
 from simcore.config.evaluation import Sla
-from simcore.metrics.series import Floats, Integers
+from simcore.metrics.series import Floats, Integers, floats, integers
 from simcore.replay import records as status
 from simcore.replay.records import Records
 from simcore.replay.workload import Workload
@@ -39,14 +40,14 @@ class Requests:
     def of(cls, workload: Workload, records: Records) -> Self:
         states = np.frombuffer(records.status, np.uint8)
         completed = states == status.COMPLETED
-        output = _integers(records.output_tokens)
+        output = integers(records.output_tokens)
         arrival, end = _times(records.arrival_ms), _times(records.end_ms)
         first = _times(records.first_token_ms)
         return cls(
             status=states,
             completed=completed,
-            input_tokens=_integers(workload.input_tokens),
-            requested_output_tokens=_integers(workload.output_tokens),
+            input_tokens=_lengths(workload.input_tokens),
+            requested_output_tokens=_lengths(workload.output_tokens),
             output_tokens=output,
             arrival_ms=arrival,
             end_ms=end,
@@ -65,11 +66,10 @@ class Requests:
         return good
 
 
-def _integers(values: list[int]) -> Integers:
+def _lengths(values: list[int]) -> Integers:
     return np.fromiter(values, np.int64, len(values))
 
 
-def _times(values: list[float]) -> Floats:
-    times = np.fromiter(values, np.float64, len(values))
-    times[times < 0] = np.nan
-    return times
+def _times(column: "vec[float]") -> Floats:
+    times = floats(column)
+    return np.where(times < 0, np.nan, times)

@@ -1,8 +1,11 @@
 """The statistics reported for each series of samples."""
 
 import math
+from typing import cast
 
 import numpy as np
+from librt.vecs import vec
+from mypy_extensions import i64
 from numpy.typing import NDArray
 
 from simcore.replay.records import Gaps
@@ -12,6 +15,14 @@ Integers = NDArray[np.int64]
 
 # The minimum and maximum are the quantiles 0 and 1.
 QUANTILES = {"min": 0.0, "median": 0.5, "p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max": 1.0}
+
+
+def floats(column: "vec[float]") -> Floats:
+    return np.frombuffer(cast(bytes, column), np.float64)
+
+
+def integers(column: "vec[i64]") -> Integers:
+    return np.frombuffer(cast(bytes, column), np.int64)
 
 
 def describe(name: str, samples: Floats) -> dict[str, float]:
@@ -63,10 +74,10 @@ class _Groups:
 
     def __init__(self, gaps: Gaps) -> None:
         singles = len(gaps.gap_ms)
-        first = np.array(gaps.gap_ms + gaps.run_first_ms, dtype=np.float64)
-        growth = np.concatenate([np.zeros(singles), np.array(gaps.run_growth_ms, dtype=np.float64)])
-        self.steps = np.concatenate([np.ones(singles, np.int64), np.array(gaps.run_steps, dtype=np.int64)])
-        self.count = np.array(gaps.count + gaps.run_count, dtype=np.int64)
+        first = np.concatenate([floats(gaps.gap_ms), floats(gaps.run_first_ms)])
+        growth = np.concatenate([np.zeros(singles), floats(gaps.run_growth_ms)])
+        self.steps = np.concatenate([np.ones(singles, np.int64), integers(gaps.run_steps)])
+        self.count = np.concatenate([integers(gaps.count), integers(gaps.run_count)])
         self.rise = np.abs(growth)
         self.low = first + np.minimum(growth, 0.0) * (self.steps - 1)
         self.high = self.low + self.rise * (self.steps - 1)

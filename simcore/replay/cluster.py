@@ -6,7 +6,7 @@ import math
 from typing import Final, final
 
 from simcore.replay.clients import Clients
-from simcore.replay.containers import Heap, Node
+from simcore.replay.containers import Chain, Heap, Node
 from simcore.replay.kv_pool import BlockTable
 from simcore.replay.pool import WorkerPool
 from simcore.replay.records import TOO_LONG_FOR_CONTEXT, TOO_LONG_FOR_KV, TOO_LONG_FOR_STEP, UNFINISHED, Records
@@ -47,7 +47,7 @@ class Cluster:
         self.reserves_first = self.disaggregated and self.last.spec.backend == "sglang"
         self.acceptance = Acceptance(spec)
         self.tokenizers_free_ms = [0.0] * spec.tokenizers
-        self.woken: list[Worker] = []
+        self.woken: Chain[Worker] = Chain()
         self.now = 0.0
         self.next_sample_ms = 0.0
         self.sample_every_ms = 1.0
@@ -56,7 +56,7 @@ class Cluster:
         events = self.events
         self.clients.start()
         while events.due(self.stop_ms):
-            self.now = events.nodes[0].key
+            self.now = events.first_key
             if self.capture:
                 self._sample()
             # All that happens at an instant comes before the steps that start at it.
@@ -69,10 +69,11 @@ class Cluster:
                         self._advance(event)
                 if self.disaggregated:
                     self._hand_off()
-            for worker in self.woken:
+            while self.woken.size > 0:
+                worker = self.woken.first()
+                self.woken.remove(worker)
                 worker.woken = False
                 worker.start(self.now)
-            self.woken.clear()
         self._close()
         return self.records
 
@@ -158,15 +159,14 @@ class Cluster:
         if lane.steps_left > 0:  # otherwise it was only waiting for the pipeline's first stage
             lane.complete(self.now, self.acceptance)
         self._wake(pool.workers[lane.replica])
-        if len(pool.left) == 0:
-            return
-        for request in pool.left:
+        while pool.left.size > 0:
+            request = pool.left.first()
+            pool.left.remove(request)
             pool.router.left(request, request.rank if pool is self.first else request.decode_rank)
             if pool is self.last:
                 self._complete(request)
             else:
                 self._prefilled(request)
-        pool.left.clear()
 
     def _complete(self, request: Request) -> None:
         self.records.complete(request, self.now)
@@ -194,22 +194,23 @@ class Cluster:
 
     def _hand_off(self) -> None:
         """Between their steps, decode workers receive and reserve KV; then prefill workers free what was received."""
-        for worker in self.woken:  # which grows meanwhile
+        worker = self.woken.head
+        while isinstance(worker, Worker):
             for scheduler in worker.lanes[0].schedulers:
                 rank = scheduler.rank
-                while len(rank.landed) > 0:
-                    self._receive(rank.landed.pop(0))
+                while rank.landed.size > 0:
+                    self._receive(rank.landed.first())
                 while rank.reserving.size > 0 and scheduler.reserve(rank.reserving.first()):
                     request = rank.reserving.first()
                     rank.reserving.remove(request)
                     self._reserved(request)
-        for worker in self.woken:
+            worker = worker.behind  # only now, as more workers may have been woken
+        worker = self.woken.head
+        while isinstance(worker, Worker):
             for scheduler in worker.lanes[0].schedulers:
-                while len(scheduler.rank.sent) > 0:
-                    request = scheduler.rank.sent.pop(0)
-                    scheduler.free_sent(request)
-                    if request.journey is not None:
-                        request.journey.source_released_ms = self.now
+                if len(scheduler.rank.sent) > 0:
+                    scheduler.free_sent(self.now)
+            worker = worker.behind
 
     def _reserved(self, request: Request) -> None:
         if request.journey is not None:
@@ -232,6 +233,7 @@ class Cluster:
         source = self.first.ranks[request.rank]
         destination = self.last.ranks[request.decode_rank]
         self._wake(self.first.workers[source.replica])
+        destination.landed.remove(request)
         request.table, request.other_table = request.other_table, request.table
         destination.pool.publish(request.table, request.prompt)
         destination.received.append(request)
@@ -251,7 +253,7 @@ class Cluster:
                     pool.usage.samples = pool.usage.samples[::2]
 
     def _close(self) -> None:
-        drained = len(self.events.nodes) == 0
+        drained = self.events.size == 0
         assert not drained or UNFINISHED not in self.records.status, "the replay stalled"
         self.records.span_ms = self.now if drained else self.stop_ms
         for pool in self.pools:

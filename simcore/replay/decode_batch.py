@@ -24,7 +24,7 @@ class DecodeBatch:
         self.pool = pool
         self.spec = spec
         self.gaps = gaps
-        self.members: Heap[Request] = Heap()
+        self.heap: Heap[Request] = Heap()
         self.size = 0
         self.clock = 0
         self.kv_tokens = 0
@@ -39,7 +39,7 @@ class DecodeBatch:
         request.decoding = True
         to_go = request.output - request.emitted
         request.finish_clock = self.clock + to_go
-        self.members.push(request, float(request.finish_clock - HORIZON if to_go > HORIZON else request.finish_clock))
+        self.heap.push(request, float(request.finish_clock - HORIZON if to_go > HORIZON else request.finish_clock))
         self.newcomers.append(request)
         self.owed += self._count(request, 1) - request.table.blocks
 
@@ -47,7 +47,7 @@ class DecodeBatch:
         """Brings the request's own fields up to date."""
         request.decoding = False
         request.emitted = self.emitted(request)
-        self.members.remove(request)
+        self.heap.remove(request)
         if len(self.newcomers) > 0 and request in self.newcomers:
             self.newcomers.remove(request)
         else:
@@ -68,14 +68,14 @@ class DecodeBatch:
         return request.output - (request.finish_clock - self.clock)
 
     def next_finished(self) -> Request | None:
-        while self.members.due(float(self.clock)):
-            request = self.members.nodes[0]
+        while self.heap.due(float(self.clock)):
+            request = self.heap.first()
             if request.key == request.finish_clock:
                 self.remove(request)
                 return request
             self.distant -= 1
             self.tokens_to_go += request.finish_clock - self.clock - HORIZON
-            self.members.push(self.members.pop(), float(request.finish_clock))
+            self.heap.push(self.heap.pop(), float(request.finish_clock))
         return None
 
     def settle(self) -> None:
@@ -113,7 +113,7 @@ class DecodeBatch:
             return 1
         # Over one block's worth of steps, every member takes exactly one block.
         sure_of_blocks = 1 + self.pool.available // self.size * self.pool.block_size
-        return min(int(self.members.nodes[0].key) - self.clock, sure_of_blocks)
+        return min(int(self.heap.first_key) - self.clock, sure_of_blocks)
 
     def _count(self, request: Request, sign: int) -> int:
         """Adds a request to the totals or takes it out, and returns the blocks that it is entitled to."""
@@ -131,9 +131,8 @@ class DecodeBatch:
     def _greet(self, now: float, tokens: int) -> int:
         """Notes the newcomers' tokens, and returns how many of them do not share the others' gap."""
         apart = 0
-        newcomers = self.newcomers
-        self.newcomers = []
-        for request in newcomers:
+        staying = 0
+        for request in self.newcomers:
             if request.last_token_ms == NEVER or request.last_token_ms != self.last_emit_ms:
                 apart += 1
                 if request.last_token_ms != NEVER:
@@ -142,7 +141,10 @@ class DecodeBatch:
             if tokens > 1 and request.output > 1:
                 note_token(request, now)
             if request.second_token_ms == NEVER and request.output > 1:
-                self.newcomers.append(request)
+                self.newcomers[staying] = request
+                staying += 1
+        while len(self.newcomers) > staying:
+            self.newcomers.pop()
         return apart
 
 

@@ -2,6 +2,7 @@
 
 from typing import Final, final
 
+from simcore.replay.containers import Chain
 from simcore.replay.decode_batch import HORIZON
 from simcore.replay.rank import Rank
 from simcore.replay.records import BY_KV, Gaps, Usage
@@ -13,7 +14,7 @@ from simcore.replay.spec import PoolSpec
 class Vllm(Scheduler):
     """Running requests, then waiting ones, share one token budget. When KV runs out the newest is preempted."""
 
-    def __init__(self, spec: PoolSpec, rank: Rank, gaps: Gaps, usage: Usage, left: list[Request]) -> None:
+    def __init__(self, spec: PoolSpec, rank: Rank, gaps: Gaps, usage: Usage, left: Chain[Request]) -> None:
         super().__init__(spec, rank, gaps, usage, left)
         self.max_tokens = max(spec.max_batched_tokens, 1 + spec.drafts)
         # Every running request gets its turn in every step, so the budget also bounds their number.
@@ -57,7 +58,7 @@ _STEPS_AFTER_RETRACTION: Final = 20
 class SgLang(Scheduler):
     """A step prefills if it can, and decodes otherwise. When KV runs out the request with least output is retracted."""
 
-    def __init__(self, spec: PoolSpec, rank: Rank, gaps: Gaps, usage: Usage, left: list[Request]) -> None:
+    def __init__(self, spec: PoolSpec, rank: Rank, gaps: Gaps, usage: Usage, left: Chain[Request]) -> None:
         super().__init__(spec, rank, gaps, usage, left)
         self.max_tokens = max(1, spec.max_batched_tokens // spec.ranks)
         self.mixes_phases = False
@@ -65,6 +66,7 @@ class SgLang(Scheduler):
         self.scale = _ATTENTION_DP_SCALE if spec.ranks > 1 else 1.0
         self.ratio = _FIRST_RATIO * self.scale
         self.decayed = 0  # decode steps since the ratio was set
+        self.batch_output = 0  # held back in full, for the requests of the prefill batch being formed
 
     def quiet_steps(self) -> int:
         # The ratio's decay may let a waiting request in at any step.
@@ -80,6 +82,7 @@ class SgLang(Scheduler):
         if may_prefill:
             self._prefill()
         if self.batch.chunks > 0:
+            self.batch_output = 0
             return
         self._make_room()
         if self.preempted:
@@ -98,11 +101,17 @@ class SgLang(Scheduler):
         else:
             self.blocked = BY_KV
 
+    def _add_chunk(self, request: Request, tokens: int) -> bool:
+        added = super()._add_chunk(request, tokens)
+        if added:
+            self.batch_output += min(request.output - request.emitted, HORIZON)
+        return added
+
     def _reset_ratio(self) -> None:
         """After a retraction, the ratio is the share of their output that the survivors will soon have written."""
         written = 0
         wanted = 1
-        for request in self.decoding.members.nodes:
+        for request in self.decoding.heap.members():
             written += self.decoding.emitted(request) + _STEPS_AFTER_RETRACTION
             wanted += request.output
         self.ratio = min(written / wanted, 1.0)
@@ -115,9 +124,7 @@ class SgLang(Scheduler):
         if pool.held == 0 or not self.spec.emits:
             return True
         ratio = max(self.ratio - _DECAY * self.scale * self.decayed, _LAST_RATIO * self.scale)
-        held_back = ratio * self.decoding.tokens_to_go
-        for admitted in self.chunked:
-            held_back += min(admitted.output - admitted.emitted, HORIZON)
+        held_back = ratio * self.decoding.tokens_to_go + self.batch_output
         spare_blocks = pool.available + in_use - pool.request_blocks - pool.blocks_for(request.known())
         return min(request.output - request.emitted, HORIZON) + held_back < spare_blocks * pool.block_size
 
@@ -129,7 +136,7 @@ class SgLang(Scheduler):
     def _victim(self) -> Request:
         if self.partial is not None:
             return self.partial
-        members = self.decoding.members.nodes
+        members = self.decoding.heap.members()
         victim = members[0]
         for request in members:
             if self._retraction_rank(request) < self._retraction_rank(victim):
@@ -143,7 +150,7 @@ class SgLang(Scheduler):
         return self.decoding.emitted(request), -request.prompt, -request.order
 
 
-def make_scheduler(spec: PoolSpec, rank: Rank, gaps: Gaps, usage: Usage, left: list[Request]) -> Scheduler:
+def make_scheduler(spec: PoolSpec, rank: Rank, gaps: Gaps, usage: Usage, left: Chain[Request]) -> Scheduler:
     if spec.backend == "sglang":
         return SgLang(spec, rank, gaps, usage, left)
     if spec.backend == "trtllm":

@@ -2,7 +2,7 @@
 
 from typing import Final, final
 
-from simcore.replay.containers import Chain, Node
+from simcore.replay.containers import Chain, Link
 from simcore.replay.cost import UNBOUNDED
 
 # Stands for cached blocks that no request will ask for. They matter all the same: older blocks leave before them.
@@ -10,13 +10,17 @@ _UNWANTED: Final = -UNBOUNDED
 
 
 @final
-class Segment(Node):
+class Segment(Link):
     """The leading `blocks` of a `Prefixes` segment that are in memory. A block belongs where its last token lies."""
 
     def __init__(self, name: int) -> None:
-        super().__init__(name)
+        super().__init__()
+        self.name = name
         self.blocks = 0
         self.users = 0
+
+
+_NONE_PINNED: Final[list[Segment]] = []  # most requests share nothing, and so need no list of their own
 
 
 @final
@@ -25,7 +29,7 @@ class BlockTable:
 
     def __init__(self, path: list[int]) -> None:
         self.path = path  # segments, root first; a negative one is the request's own and has no end
-        self.pinned: list[Segment] = []  # the leading segments of the path
+        self.pinned = _NONE_PINNED  # the leading segments of the path
         self.blocks = 0
         self.shared = 0  # the leading blocks, which belong to the pinned segments
 
@@ -101,7 +105,7 @@ class KvPool:
             self.free += evicted
             if oldest.blocks == 0:
                 self.lru.remove(oldest)
-                self.segments.pop(oldest.order, None)
+                self.segments.pop(oldest.name, None)
         if self.available < self.least_available:
             self.least_available = self.available
 
@@ -121,7 +125,7 @@ class KvPool:
         unwanted = computed // self.block_size - table.shared
         # With nothing older in the cache, unwanted blocks would be the first to go, just as free ones are.
         if unwanted > 0 and self.lru.size > 0:
-            if self.lru.last().order != _UNWANTED:
+            if self.lru.last().name != _UNWANTED:
                 self.lru.append(Segment(_UNWANTED))
             self.lru.last().blocks += unwanted
             self.free -= unwanted
@@ -148,13 +152,15 @@ class KvPool:
 
     def _attach(self, table: BlockTable, blocks: int) -> None:
         """Makes the table's first `blocks` shared ones. A private copy of a block already cached is freed."""
+        if table.pinned is _NONE_PINNED:
+            table.pinned = []
         depth = max(len(table.pinned) - 1, 0)
         while table.shared < blocks and depth < len(table.path):
             if depth == len(table.pinned):
                 table.pinned.append(self._pin(table.path[depth]))
             segment = table.pinned[depth]
             start = self._start_block(table, depth)
-            end = min(blocks, self._end_block(segment.order))
+            end = min(blocks, self._end_block(segment.name))
             copies = min(end, start + segment.blocks, table.blocks) - table.shared
             if copies > 0:
                 self.free += copies
@@ -182,4 +188,4 @@ class KvPool:
             self.lru.append(segment)
             self.available += segment.blocks
         else:
-            del self.segments[segment.order]
+            del self.segments[segment.name]

@@ -2,7 +2,7 @@
 
 from typing import final
 
-from simcore.replay.containers import Heap, Node
+from simcore.replay.containers import Chain, Heap, Node
 from simcore.replay.engines import make_scheduler
 from simcore.replay.rank import Rank
 from simcore.replay.records import Gaps, Usage
@@ -20,7 +20,7 @@ class WorkerPool:
     ) -> None:
         self.spec = spec
         self.usage = Usage()
-        self.left: list[Request] = []
+        self.left: Chain[Request] = Chain()
         self.ranks = [
             Rank(spec, prefixes, n % spec.replicas, n // spec.replicas) for n in range(spec.replicas * spec.ranks)
         ]

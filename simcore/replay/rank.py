@@ -23,7 +23,7 @@ class Rank:
         # The decode side of a hand-off.
         self.reserving: Chain[Request] = Chain()  # wait for KV to receive their prompt into
         self.refused = False  # whether the first of those has asked in vain
-        self.landed: list[Request] = []  # their transfer ended during a step
+        self.landed: Chain[Request] = Chain()  # their transfer ended during a step
         self.received: Chain[Request] = Chain()  # hold their prompt's KV, and wait for a slot
         # The prefill side.
         self.sent: list[Request] = []  # their KV is freed at the next step boundary

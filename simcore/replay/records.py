@@ -1,6 +1,9 @@
-"""What a replay writes down."""
+"""What a replay writes down. The columns are unboxed vectors, which NumPy reads in place."""
 
 from typing import Final, final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
 
 from simcore.replay.request import NEVER, Journey, Request
 
@@ -25,13 +28,13 @@ class Gaps:
     """Every gap between two tokens of a request, in groups: alike, or growing evenly over a run of steps."""
 
     def __init__(self) -> None:
-        self.gap_ms: list[float] = []
-        self.count: list[int] = []
+        self.gap_ms = vec[float]()
+        self.count = vec[i64]()
         self.latest_ms = 0.0
-        self.run_first_ms: list[float] = []
-        self.run_growth_ms: list[float] = []
-        self.run_steps: list[int] = []
-        self.run_count: list[int] = []
+        self.run_first_ms = vec[float]()
+        self.run_growth_ms = vec[float]()
+        self.run_steps = vec[i64]()
+        self.run_count = vec[i64]()
         self.instant = 0  # drafts accepted in one step have no gap between them
         # Sums of 1 / gap and its square, which have no closed form over a run.
         self.rate_sum = 0.0
@@ -45,8 +48,8 @@ class Gaps:
                 self.count[-1] += count
             else:
                 self.latest_ms = gap_ms
-                self.gap_ms.append(gap_ms)
-                self.count.append(count)
+                self.gap_ms = append(self.gap_ms, gap_ms)
+                self.count = append(self.count, count)
             self.rate_sum += count / gap_ms
             self.rate_square_sum += count / (gap_ms * gap_ms)
 
@@ -54,10 +57,10 @@ class Gaps:
         if steps == 1 or growth_ms == 0.0:
             self.add(first_ms, steps * count)
             return
-        self.run_first_ms.append(first_ms)
-        self.run_growth_ms.append(growth_ms)
-        self.run_steps.append(steps)
-        self.run_count.append(count)
+        self.run_first_ms = append(self.run_first_ms, first_ms)
+        self.run_growth_ms = append(self.run_growth_ms, growth_ms)
+        self.run_steps = append(self.run_steps, steps)
+        self.run_count = append(self.run_count, count)
         gap = first_ms
         rates = 0.0
         squares = 0.0
@@ -105,15 +108,15 @@ class Usage:
 
 @final
 class Records:
-    """Lists are indexed by request."""
+    """Columns are indexed by request."""
 
     def __init__(self, requests: int) -> None:
         self.status = bytearray(requests)
-        self.arrival_ms = [NEVER] * requests
-        self.first_token_ms = [NEVER] * requests
-        self.second_token_ms = [NEVER] * requests
-        self.end_ms = [NEVER] * requests
-        self.output_tokens = [0] * requests
+        self.arrival_ms = vec[float]([NEVER] * requests)
+        self.first_token_ms = vec[float]([NEVER] * requests)
+        self.second_token_ms = vec[float]([NEVER] * requests)
+        self.end_ms = vec[float]([NEVER] * requests)
+        self.output_tokens = vec[i64]([0] * requests)
         self.span_ms = 0.0  # for how long the workers were up
         self.first_reused_tokens = 0
         self.reused_tokens = 0

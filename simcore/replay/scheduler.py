@@ -1,6 +1,8 @@
 """What the engines' schedulers share: admitting, chunking, preempting and finishing requests."""
 
-from simcore.replay.containers import Chain
+from abc import abstractmethod
+
+from simcore.replay.containers import Chain, Link
 from simcore.replay.cost import Batch
 from simcore.replay.decode_batch import DecodeBatch, note_token
 from simcore.replay.rank import Rank
@@ -12,7 +14,7 @@ from simcore.replay.spec import PoolSpec
 class Scheduler:
     """Forms the batches of one rank, or with pipeline stages one of its batches in flight. A policy adds `_fill`."""
 
-    def __init__(self, spec: PoolSpec, rank: Rank, gaps: Gaps, usage: Usage, left: list[Request]) -> None:
+    def __init__(self, spec: PoolSpec, rank: Rank, gaps: Gaps, usage: Usage, left: Chain[Request]) -> None:
         self.spec = spec
         self.rank = rank
         self.pool = rank.pool
@@ -27,7 +29,8 @@ class Scheduler:
         self.decoding = DecodeBatch(rank.pool, spec, gaps)
         self.partial: Request | None = None  # half-prefilled, and so the newest
         self.batch = Batch()
-        self.chunked: list[Request] = []  # the requests with a chunk in the batch
+        self.busy = False  # whether the batch holds any work
+        self.first_chunked: Link | None = None  # from here on, each running request decodes or has a chunk
         self.budget = 0
         self.blocked = UNBLOCKED
         self.preempted = False
@@ -40,6 +43,7 @@ class Scheduler:
         `off_beat` comes from `prefill_schedule_interval`, and `decodes_only` from `prefill_decode_interval`.
         """
         batch = self.batch
+        self.busy = False
         batch.chunks = batch.prefill_tokens = batch.past_tokens = batch.recomputed_tokens = 0
         batch.decodes = batch.decode_tokens = batch.kv_tokens = 0
         batch.chunk_ms = 0.0
@@ -56,10 +60,9 @@ class Scheduler:
             self.backlogged = self.rank.waiting.size > 0
         elif self.partial is not None or self.rank.waiting.size > 0:
             self.blocked = BY_INTERVAL
-        if batch.chunks + batch.decodes > 0:
-            return True
+        self.busy = batch.chunks + batch.decodes > 0
         # A lone request that lost its blocks must not leave the rank idle.
-        return self.preempted and self.schedule(now, off_beat, decodes_only)
+        return self.busy or (self.preempted and self.schedule(now, off_beat, decodes_only))
 
     def quiet_steps(self) -> int:
         """How many steps would repeat this decode-only batch if nothing arrived."""
@@ -96,9 +99,10 @@ class Scheduler:
             usage.chunks += batch.chunks
             usage.prefill_tokens += batch.prefill_tokens
             usage.past_tokens += batch.past_tokens
-            for request in self.chunked:
-                self._end_chunk(request, now)
-            self.chunked.clear()
+            while isinstance(request := self.first_chunked, Request):
+                self.first_chunked = request.behind
+                if not request.decoding:
+                    self._end_chunk(request, now)
 
     def add_time(self, duration_ms: float) -> None:
         self.usage.add_time(duration_ms, BY_KV if self.rank.refused else self.blocked)
@@ -118,14 +122,19 @@ class Scheduler:
             request.journey.destination_reused_tokens = hits * self.pool.block_size
         return True
 
-    def free_sent(self, request: Request) -> None:
-        self.pool.release(request.other_table, request.prompt)
-        self.rank.final_blocks -= self._final_blocks(request)
+    def free_sent(self, now: float) -> None:
+        for request in self.rank.sent:
+            self.pool.release(request.other_table, request.prompt)
+            self.rank.final_blocks -= self._final_blocks(request)
+            if request.journey is not None:
+                request.journey.source_released_ms = now
+        self.rank.sent.clear()
 
     # A policy's decisions.
 
+    @abstractmethod
     def _fill(self, may_prefill: bool) -> None:
-        raise NotImplementedError
+        """Puts this step's work into the batch."""
 
     def _fits(self, request: Request, hits: int, in_use: int) -> bool:
         """Whether there is KV to admit a request that has `hits` cached blocks, `in_use` of them by others."""
@@ -266,8 +275,8 @@ class Scheduler:
         if decodes:
             self._decode(request)
             tokens -= 1
-        else:
-            self.chunked.append(request)
+        elif self.first_chunked is None:
+            self.first_chunked = request
         if tokens > 0:
             self.budget -= tokens
             batch = self.batch

@@ -3,7 +3,7 @@
 import math
 from typing import Final, final
 
-from simcore.replay.containers import Heap, Node
+from simcore.replay.containers import Heap, Link, Node
 from simcore.replay.rank import Rank
 from simcore.replay.records import BY_INTERVAL, Gaps
 from simcore.replay.scheduler import Scheduler
@@ -27,7 +27,7 @@ class Lane(Node):
         self.spec = spec
         self.schedulers = schedulers
         self.gaps = gaps
-        self.active: list[Scheduler] = []  # those with a batch in the step under way
+        self.tokens = 0  # in the step under way, over all ranks
         self.step = 0
         self.next_prefill_step = 0  # the first that `prefill_decode_interval` allows
         self.start_ms = 0.0  # of the step under way
@@ -49,7 +49,6 @@ class Lane(Node):
             scheduled = scheduler.schedule(now, off_beat, decodes_only)
             held_back = held_back or scheduler.blocked == BY_INTERVAL
             if scheduled:
-                self.active.append(scheduler)
                 tokens = scheduler.batch.prefill_tokens + scheduler.batch.decode_tokens
                 group_tokens += tokens
                 peak_tokens = max(peak_tokens, tokens)
@@ -57,9 +56,12 @@ class Lane(Node):
         if group_tokens == 0:
             # The decodes that prompts were held back for may have been preempted just now.
             return held_back and self.schedule(now)
-        slowest = self.active[0]
+        self.tokens = group_tokens
+        slowest = self.schedulers[0]
         self.step_ms = 0.0
-        for scheduler in self.active:
+        for scheduler in self.schedulers:
+            if not scheduler.busy:
+                continue
             batch = scheduler.batch
             batch.group_tokens = group_tokens
             batch.peak_tokens = peak_tokens
@@ -104,15 +106,17 @@ class Lane(Node):
         if self.steps_left > 1:
             self._skip(self.steps_left - 1, self.last_start_ms, self.last_step_ms)
         tokens = acceptance.tokens(self.step) if self.spec.drafts > 0 else 1
-        for scheduler in self.active:
-            scheduler.complete(now, now - self.start_ms, tokens)
-        self.active.clear()
+        for scheduler in self.schedulers:
+            if scheduler.busy:
+                scheduler.complete(now, now - self.start_ms, tokens)
         self.step += 1
         self.steps_left = 0
 
     def _plan_run(self, slowest: Scheduler) -> None:
         steps = _LONGEST_RUN
-        for scheduler in self.active:
+        for scheduler in self.schedulers:
+            if not scheduler.busy:
+                continue
             steps = min(steps, scheduler.quiet_steps())
             if steps == 1:
                 return
@@ -128,8 +132,8 @@ class Lane(Node):
             steps //= 2
 
     def _none_slower(self, slowest: Scheduler, step_ms: float, steps: int) -> bool:
-        for scheduler in self.active:
-            if scheduler is not slowest and self._cost_after(scheduler, steps) > step_ms:
+        for scheduler in self.schedulers:
+            if scheduler.busy and scheduler is not slowest and self._cost_after(scheduler, steps) > step_ms:
                 return False
         return True
 
@@ -141,10 +145,11 @@ class Lane(Node):
         return step_ms
 
     def _skip(self, steps: int, start_ms: float, step_ms: float) -> None:
-        self.gaps.add_run(self.step_ms, self.growth_ms, steps, self.active[0].batch.group_tokens)
-        for scheduler in self.active:
-            scheduler.add_time(start_ms - self.start_ms)
-            scheduler.skip(steps, start_ms)
+        self.gaps.add_run(self.step_ms, self.growth_ms, steps, self.tokens)
+        for scheduler in self.schedulers:
+            if scheduler.busy:
+                scheduler.add_time(start_ms - self.start_ms)
+                scheduler.skip(steps, start_ms)
         self.step += steps
         self.steps_left -= steps
         self.start_ms = start_ms
@@ -152,8 +157,9 @@ class Lane(Node):
 
 
 @final
-class Worker:
+class Worker(Link):
     def __init__(self, spec: PoolSpec, ranks: list[Rank], lanes: list[Lane], events: Heap[Node]) -> None:
+        super().__init__()
         self.spec = spec
         self.ranks = ranks
         self.lanes = lanes

@@ -28,7 +28,7 @@ def run(seed, runs=True, capture=False):
 def outcome(records):
     totals = [(u.steps, u.kv_tokens, u.busy_ms, u.preemptions, u.peak_blocks) for u in records.usage.values()]
     times = records.arrival_ms, records.first_token_ms, records.second_token_ms, records.end_ms
-    return records.status, times, records.reused_tokens, gap_list(records.gaps), totals
+    return records.status, list(map(list, times)), records.reused_tokens, gap_list(records.gaps), totals
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -39,9 +39,9 @@ def test_the_fast_loop_equals_the_naive_twin(backend):
         workload = draw_workload(rng)
         pool = draw_pool(rng, workload, backend)
         fast, slow = replay(ClusterSpec([pool]), workload), naive_replay(pool, workload)
-        assert fast.first_token_ms == [r.times[0] if r.times else -1 for r in slow], seed
-        assert fast.second_token_ms == [r.times[1] if r.output > 1 else -1 for r in slow], seed
-        assert fast.end_ms == [r.end for r in slow], seed
+        assert list(fast.first_token_ms) == [r.times[0] if r.times else -1 for r in slow], seed
+        assert list(fast.second_token_ms) == [r.times[1] if r.output > 1 else -1 for r in slow], seed
+        assert list(fast.end_ms) == [r.end for r in slow], seed
         assert fast.reused_tokens == sum(r.reused for r in slow), seed
         assert gap_list(fast.gaps) == sorted(b - a for r in slow for a, b in pairwise(r.times)), seed
         preemptions += fast.usage["aggregated"].preemptions
@@ -66,7 +66,7 @@ def test_requests_tokens_and_blocks_are_conserved():
         last = cluster.pools[-1]
         limit = min(last.context_length, last.kv_tokens())
         assert min(records.status) >= COMPLETED, seed
-        assert records.output_tokens == [
+        assert list(records.output_tokens) == [
             min(output, limit - prompt) if status == COMPLETED else 0
             for prompt, output, status in zip(
                 workload.input_tokens, workload.output_tokens, records.status, strict=True
@@ -120,4 +120,4 @@ def test_sglang_plans_for_long_outputs_as_the_twin_does():
     for blocks in (450, 560, 700):
         settings = {"replicas": 1, "ranks": 1, "max_sequences": 8, "prefix_caching": False}
         pool = draw_pool(Random(0), workload, "sglang", block_size=16, kv_blocks=blocks, **settings)
-        assert replay(ClusterSpec([pool]), workload).end_ms == [r.end for r in naive_replay(pool, workload)]
+        assert list(replay(ClusterSpec([pool]), workload).end_ms) == [r.end for r in naive_replay(pool, workload)]
