@@ -57,6 +57,7 @@ class Start(_Record):
     """The SHA-256 of each file that `config` names."""
     max_trials: int = 1
     top_n: int = 1
+    target: str = ""
     score_label: str = ""
 
 

@@ -15,7 +15,6 @@ from sweeper.campaign.recommendation import Recommendation
 from sweeper.campaign.results import write_results
 from sweeper.ledger import STATUSES, Candidate, Candidates, End, Ledger, Resume, Start
 from sweeper.progress import Progress
-from sweeper.report import campaign_report
 from sweeper.search import Search, Verdict, nearest_miss, rank
 from sweeper.space import Optimizer, SearchSpace
 from sweeper.tracking.tracker import Tracker
@@ -89,6 +88,10 @@ class Campaign:
                 self._pool.launch()
             self._search.restore(self._trials[number] for number in range(unbroken))
         self._batch = self._search.ask()
+        # It takes half a second to import, which costs nothing while Ray is still starting.
+        from sweeper.report import campaign_report
+
+        self._draw = campaign_report
         if len(self._trials) < self._search.total:
             self._pool.connect(self._briefing, self._build, space.optimizer.parallelism)
 
@@ -104,6 +107,7 @@ class Campaign:
             inputs=self._inputs,
             max_trials=space.optimizer.max_trials,
             top_n=space.optimization.top_n,
+            target=space.optimization.target,
             score_label=space.optimization.score_label,
         )
         self._folder.clear()
@@ -167,7 +171,7 @@ class Campaign:
         )
         write_results(folder, ledger, end, [asdict(exclusion) for exclusion in self.space.excluded])
         self._search.write_study(folder.path / STUDY)
-        folder.write(folder.path / REPORT, campaign_report(self.space, ledger, end))
+        folder.write(folder.path / REPORT, self._draw(self.space, ledger, end))
         ledger.append(end)
 
         leaders = [ledger[number] for number in end.leaders]

@@ -34,7 +34,6 @@ def write_results(folder: Folder, ledger: Ledger, end: End, excluded: list[dict[
             path.unlink()
 
     leaders = set(end.leaders)
-    target = (ledger.start.config.get("optimization") or {}).get("target", "throughput")
     with (
         folder.writing(folder.path / RECOMMENDATION) as document,
         folder.writing(folder.path / RECOMMENDATION_CSV) as table,
@@ -46,7 +45,7 @@ def write_results(folder: Folder, ledger: Ledger, end: End, excluded: list[dict[
         head = to_json(_head(ledger, end, excluded), indent=2, inf_nan_mode="null")
         document.write(head.removesuffix(b"\n}") + b',\n  "candidates": [')
         for index, candidate in enumerate(ledger.values()):
-            entry = _entry(candidate, target)
+            entry = _entry(candidate, ledger.start.target)
             document.write((b",\n    " if index else b"\n    ") + _json(entry))
             leads = candidate.number in leaders
             rows.writerow(

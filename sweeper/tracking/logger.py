@@ -12,7 +12,7 @@ from sweeper.tracking.mirror import Mirror
 from sweeper.tracking.store import Store
 from sweeper.tracking.tracker import Status
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 2.0
 
 

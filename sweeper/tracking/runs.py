@@ -6,30 +6,49 @@ import math
 import re
 import time
 from collections.abc import Mapping
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
-from mlflow.entities import Metric, Param
-
+from simcore.config import dump_yaml
 from sweeper.ledger import Candidate, End, Ledger, Start
 from sweeper.summary import headline, params
 from sweeper.text import csv_cell
 
 RUNS_VERSION = "1"
+CANDIDATE_YAML = "candidate.yaml"
+PARENT = "mlflow.parentRunId"
+# A candidate's number, padded so that its order as text is its order as a number.
+NUMBER = "sweeper.number"
 _LONGEST_VALUE = 5000
 
 
+class CandidateRun(NamedTuple):
+    name: str
+    status: str
+    start_ms: int
+    end_ms: int
+    tags: dict[str, str]
+    params: dict[str, str]
+    metrics: dict[str, float]
+    yaml: str
+
+
+@cache
 def _key(name: str) -> str:
     """One character that MLflow refuses would cost the whole run."""
     return re.sub(r"[^\w.-]|\.(?=\.)", "_", name)[:250]
 
 
-def as_params(values: Mapping[str, Any]) -> list[Param]:
-    return [Param(_key(name), str(value)[:_LONGEST_VALUE]) for name, value in values.items()]
+def _texts(values: Mapping[str, Any]) -> dict[str, str]:
+    return {_key(name): str(value)[:_LONGEST_VALUE] for name, value in values.items()}
 
 
-def as_metrics(values: Mapping[str, float], time_ms: int) -> list[Metric]:
-    # The ledger's time makes a repeated write identical, and MLflow then keeps one.
-    return [Metric(_key(name), value, time_ms, 0) for name, value in values.items() if math.isfinite(value)]
+def _numbers(values: Mapping[str, float]) -> dict[str, float]:
+    return {_key(name): value for name, value in values.items() if math.isfinite(value)}
+
+
+def padded(number: int) -> str:
+    return f"{number:09d}"
 
 
 def campaign_name(start: Start) -> str:
@@ -52,43 +71,47 @@ def common_tags(start: Start, kind: str) -> dict[str, str]:
     }
 
 
-def campaign_params(start: Start) -> list[Param]:
-    engine = start.config["engine"]
-    target = (start.config.get("optimization") or {}).get("target", "throughput")
-    return as_params({"model": engine["model"], "target": target, "score_means": start.score_label})
+def campaign_params(start: Start) -> dict[str, str]:
+    return _texts({"model": start.config["engine"]["model"], "target": start.target, "score_means": start.score_label})
 
 
-def run_name(start: Start, candidate: Candidate) -> str:
+def campaign_metrics(ledger: Ledger, end: End) -> dict[str, float]:
+    best = headline(ledger[end.leaders[0]]) if end.leaders else {}
+    return _numbers({**end.counts, **{f"best_{name}": value for name, value in best.items()}})
+
+
+def candidate_run(start: Start, candidate: Candidate, parent: str) -> CandidateRun:
+    alone = start.command == "predict"
     named = params(candidate)
-    parts = [named["layout"], named["load"], named.get("backend"), named["forward_model"]]
-    suffix = start.name if start.command == "predict" else f"#{candidate.number + 1}"
-    return f"{', '.join(filter(None, parts))} {suffix}"[:240]
-
-
-def candidate_tags(start: Start, candidate: Candidate) -> dict[str, str]:
-    own = {
+    label = ", ".join(filter(None, (named.get(key) for key in ("layout", "load", "backend", "forward_model"))))
+    tags = {
+        **common_tags(start, "prediction" if alone else "candidate"),
+        PARENT: parent,
+        NUMBER: padded(candidate.number),
         "candidate_id": candidate.id,
         "status": candidate.status,
         "reason_category": candidate.reason_category,
         "reason": candidate.reason,
         "warnings": "\n".join(candidate.warnings),
     }
-    kind = "prediction" if start.command == "predict" else "candidate"
-    return common_tags(start, kind) | {name: text[:_LONGEST_VALUE] for name, text in own.items() if text}
-
-
-def candidate_metrics(candidate: Candidate) -> list[Metric]:
-    # The UI lists metrics by name, and an underscore sorts before every letter.
-    values = {f"_{name}": value for name, value in headline(candidate).items()}
-    values |= {**(candidate.objectives or {}), **candidate.metrics, "used_gpus": candidate.gpus}
-    if candidate.score is not None:
-        values["score"] = candidate.score
-    return as_metrics(values, candidate.time_ms)
-
-
-def campaign_metrics(ledger: Ledger, end: End) -> list[Metric]:
-    best = headline(ledger[end.leaders[0]]) if end.leaders else {}
-    return as_metrics({**end.counts, **{f"best_{name}": value for name, value in best.items()}}, end.time_ms)
+    metrics = {
+        # The UI lists metrics by name, and an underscore sorts before every letter.
+        **{f"_{name}": value for name, value in headline(candidate).items()},
+        **({} if candidate.score is None else {"score": candidate.score}),
+        **(candidate.objectives or {}),
+        **candidate.metrics,
+        "used_gpus": candidate.gpus,
+    }
+    return CandidateRun(
+        name=f"{label} {f'({start.name})' if alone else f'#{candidate.number + 1}'}"[:240],
+        status="FAILED" if candidate.status in ("failed", "timed_out") else "FINISHED",
+        start_ms=candidate.time_ms - round(1000 * candidate.seconds),
+        end_ms=candidate.time_ms,
+        tags=_texts({name: text for name, text in tags.items() if text}),
+        params=_texts(named),
+        metrics=_numbers(metrics),
+        yaml=dump_yaml(candidate.deployment),
+    )
 
 
 def leader_tags(end: End) -> dict[int, dict[str, str]]:

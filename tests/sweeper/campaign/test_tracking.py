@@ -2,6 +2,8 @@
 
 import shutil
 import signal
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -62,7 +64,7 @@ def test_a_server_that_hangs_dies_and_returns_gets_each_run_once(
     assert not any("s3cret" in text for text in texts)
 
 
-def test_sync_logs_an_untracked_campaign_leaders_first_and_only_once(reference, shell, store, mlflow_client, logged):
+def test_sync_logs_an_untracked_campaign_leaders_first_and_only_once(reference, shell, store, logged):
     out = shutil.copytree(reference.output, shell.folder / "out")
     dead = with_password(f"http://127.0.0.1:{rig.free_port()}")
     refused = shell("sync", "out", "--tracking-uri", dead).finish(1)
@@ -72,12 +74,42 @@ def test_sync_logs_an_untracked_campaign_leaders_first_and_only_once(reference, 
     for _ in range(2):
         shell("sync", "out", "--tracking-uri", store.uri).finish()
     runs = logged(out)
-    # The order in which the artifacts were written is the order of logging.
-    written = {
-        name: (store.database.parent / "artifacts" / run.info.run_id / "artifacts/candidate.yaml").stat().st_mtime_ns
-        for name, run in runs.children.items()
-    }
-    assert sorted(written, key=written.get)[:5] == reference.outcome["views"]["top_n"]
+    names = {run.info.run_id: name for name, run in runs.children.items()}
+    with closing(sqlite3.connect(store.database)) as connection:
+        arrivals = [
+            names[run_id]
+            for (run_id,) in connection.execute("SELECT run_uuid FROM runs ORDER BY rowid")
+            if run_id in names
+        ]
+    assert arrivals[:5] == reference.outcome["views"]["top_n"]
+
+
+def test_runs_written_in_bulk_equal_those_written_by_mlflows_client(reference, shell, mlflow_client, logged):
+    out = shutil.copytree(reference.output, shell.folder / "out")
+    lines = (out / "ledger.jsonl").read_text().splitlines(keepends=True)
+    (out / "ledger.jsonl").write_text("".join(lines[:7]))
+    # A column that this release does not know stands for a later MLflow, whose tables are left to its client.
+    later = shutil.copytree(reference.folder / "mlruns", shell.folder / "mlruns") / "mlflow.db"
+    with closing(sqlite3.connect(later)) as connection, connection:
+        connection.execute("ALTER TABLE runs ADD COLUMN novelty TEXT")
+        connection.execute("UPDATE experiments SET lifecycle_stage = 'deleted' WHERE experiment_id > 0")
+    shell("sync", "out").finish()
+
+    in_bulk, by_client = logged(reference.output, reference.uri), logged(out, f"sqlite:///{later}")
+    assert len({run.info.run_id[:24] for run in in_bulk.children.values()}) == 1
+    assert len({run.info.run_id[:24] for run in by_client.children.values()}) == 6
+
+    def content(runs, name):
+        run = runs.children[name].to_dictionary()
+        for key in ("run_id", "experiment_id", "artifact_uri"):
+            del run["info"][key]
+        for key in ("mlflow.parentRunId", "rank", "leader"):
+            run["data"]["tags"].pop(key, None)
+        [point] = runs.client.get_metric_history(runs.children[name].info.run_id, "score")
+        return run, dict(point)
+
+    for name in by_client.children:
+        assert content(in_bulk, name) == content(by_client, name)
 
 
 def test_two_campaigns_make_one_store_together(reference, shell, cluster, logged):
