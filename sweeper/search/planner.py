@@ -7,7 +7,7 @@ import numpy as np
 from sweeper.search.history import History
 from sweeper.search.merit import Outcomes, directions
 from sweeper.search.screen import Screen, Screened
-from sweeper.search.surrogate import DRAWS, Forecast, distances
+from sweeper.search.surrogate import DRAWS, Forecast
 from sweeper.search.verdict import Question
 from sweeper.space.domains import Floats
 from sweeper.space.moves import distinct, first_rows, neighbours
@@ -18,6 +18,7 @@ SURVEY = 24_000  # a space up to this size is screened whole; a larger one is sa
 GENERATIONS = 4
 NEIGHBOURS = 1500
 MIN_GAIN = 1e-4
+TWINS = 0.01  # points closer than this differ only in settings that never bind
 
 
 class Planner:
@@ -46,7 +47,7 @@ class Planner:
         promise = drawn.promise(worth) * works
         promise = (promise / np.maximum(best, promise.max(axis=1) + 1e-30)[:, None]) ** 2
         chosen = []
-        for row in _choose(drawn.merit(worth) * works, best, self._summary(promise), forecast.novelty, pool):
+        for row in _choose(drawn.merit(worth) * works, best, self._summary(promise), forecast.gaps, pool.features):
             if take(point := tuple(pool.points[row].tolist())):
                 chosen.append(point)
             if len(chosen) == count:
@@ -100,20 +101,19 @@ class Planner:
         return found.take(np.concatenate([order[:kept], rng.permutation(order[kept:])[: CATALOGUE - kept]]))
 
 
-def _choose(merit: Floats, best: Floats, promise: Floats, novelty: Floats, pool: Screened) -> Iterator[int]:
+def _choose(merit: Floats, best: Floats, promise: Floats, gaps: Floats, features: Floats) -> Iterator[int]:
     """Greedily the point that raises the expected best the most; when none does, promising points unlike the rest."""
-    open_rows = np.ones(len(pool), dtype=bool)
-    live = np.arange(len(pool))
-    while open_rows.any():
+    promise, norms = promise + 1e-30, (features**2).sum(axis=1)
+    squares = np.minimum(gaps, 1) ** 2  # of the distance to the nearest point that is tried or chosen
+    live = np.arange(len(promise))
+    for _ in range(len(promise)):
         gains = np.maximum(merit[:, live] - best[:, None], 0).mean(axis=0)
-        keep = (gains > MIN_GAIN * best.mean()) & open_rows[live]
+        keep = (gains > MIN_GAIN * best.mean()) & (squares[live] > TWINS**2)
         live, gains = live[keep], gains[keep]
-        row = (
-            live[gains.argmax()]
-            if len(live)
-            else np.where(open_rows, promise * (np.maximum(novelty - 0.005, 0) + 1e-5) ** 0.25, -1).argmax()
-        )
+        if len(live):
+            row = live[gains.argmax()]
+        else:
+            row = (promise * np.maximum(squares - TWINS**2, 1e-12) ** 0.125).argmax()
         yield int(row)
-        open_rows[row] = False
-        best = np.maximum(best, merit[:, row])
-        novelty = np.minimum(novelty, 1 - np.exp(-distances(pool.features, pool.features[row, None])[:, 0]))
+        promise[row], best = -1, np.maximum(best, merit[:, row])
+        squares = np.minimum(squares, norms + norms[row] - 2 * (features @ features[row]))

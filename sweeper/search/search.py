@@ -50,8 +50,8 @@ class Search:
         self.total = min(space.optimizer.max_trials, space.size)
         self._points: list[Point] = []  # of the round under way
         self._verdicts: list[Verdict] = []
-        self._source: Iterator[tuple[Point, optuna.Trial]] | None = None
-        self._asked: list[optuna.Trial] = []
+        self._source: Iterator[tuple[Point, optuna.Trial | None]] | None = None
+        self._asked: list[optuna.Trial | None] = []
         self._scanned = 0  # every point before this position of the space has been tried or refused
 
     def restore(self, trials: Iterable[tuple[str, Verdict]]) -> int:
@@ -82,9 +82,10 @@ class Search:
             raise ValueError(f"tell needs a verdict for each of the {len(self._asked)} proposals of the last batch")
         with quiet():
             for trial, verdict in zip(self._asked, verdicts, strict=True):
-                values, miss = told(self._space, self._history.objectives(verdict), verdict.miss)
-                trial.set_constraint(CONSTRAINT, miss)
-                trial.study.tell(trial, values)
+                if trial:
+                    values, miss = told(self._space, self._history.objectives(verdict), verdict.miss)
+                    trial.set_constraint(CONSTRAINT, miss)
+                    trial.study.tell(trial, values)
         self._asked = []
         self._verdicts += verdicts
         if len(self._verdicts) == self._round_size:
@@ -128,9 +129,9 @@ class Search:
     def _round_size(self) -> int:
         batch = self._optimizer.parallelism
         longest = MAX_ROUND if self._optimizer.algorithm == "bayesian" else MAX_ROUND // 8
-        return batch * max(1, min(self._history.count // 8, longest) // batch)
+        return batch * max(1, min(self._history.count // 5, longest) // batch)
 
-    def _round(self) -> Iterator[tuple[Point, optuna.Trial]]:
+    def _round(self) -> Iterator[tuple[Point, optuna.Trial | None]]:
         history, algorithm = self._history, self._optimizer.algorithm
         rng = np.random.default_rng([self._optimizer.seed, 1, history.count])
         numbers = range(history.count, history.count + self._round_size)
@@ -149,7 +150,10 @@ class Search:
                 study.tell(trial, state=TrialState.FAIL)
                 point = self._instead(suggested, rng)
             point = point or self._first_untried()
-            if point:
+            if point and number >= TPE_TRIALS.stop and not learns:
+                # No sampler will read this trial, and entering it costs more than choosing it did.
+                yield point, None
+            elif point:
                 study.enqueue_trial(self._parameters.of(point))
                 trial = study.ask()
                 self._parameters.fix(trial, point)

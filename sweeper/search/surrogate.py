@@ -50,7 +50,7 @@ class Forecast:
         )
         weights = inverse @ errors
         local = _kernel(pool.features, seen.features)
-        self.novelty = 1 - local.max(axis=1, initial=0.0)
+        self.gaps = -np.log(local.max(axis=1, initial=1e-9))  # the distance to the nearest point seen
         waves = _prior_draws(np.concatenate([seen.features, pool.features]), rng)
         cross = local + np.float32(OFFSET)
         self._means = (pool.priors + cross @ weights.astype(np.float32)).astype(np.float32)
@@ -120,14 +120,14 @@ class Forecast:
         return {question.overshoot: overshoot, **dict.fromkeys(question.shares, share)}
 
 
-def distances(first: Any, second: Any) -> Any:
+def _distances(first: Any, second: Any) -> Any:
     squares = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * first @ second.T
     return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
 
 
 def _kernel(first: Any, second: Any) -> Any:
     """The exponential kernel: a scheduler's behaviour is continuous in its load, but not smooth."""
-    return np.exp(-distances(first, second))
+    return np.exp(-_distances(first, second))
 
 
 def _regress(features: Any, values: Floats, wanted: Any) -> Any:

@@ -60,7 +60,8 @@ def test_confidence_judges_the_high_end_of_the_interval():
 def test_each_pool_is_priced_by_its_own_card():
     metrics = predict(
         "engine.mode=disaggregated",
-        "engine.workers={prefill: {hardware: h100_sxm, parallelism: {replicas: 3}}, decode: {parallelism: {tensor: 2}}}",
+        "engine.workers={prefill: {hardware: h100_sxm, parallelism: {replicas: 3}}}",
+        "engine.workers.decode.parallelism.tensor=2",
         "evaluation.gpu_hour_prices={h100_sxm: 2, h200_sxm: 5}",
     ).metrics
     spent = 16 * metrics["duration_ms"] / 3.6e6

@@ -57,7 +57,8 @@ POOL = (
             f"{WORKER}={POOL}",
             f"{WORKER}.parallelism.pipeline={{choices: [1, 2]}}",
             f"{WORKER}.scheduler.max_batched_tokens={{choices: [128, 8192]}}",
-            f"{WORKER}.kv_cache={{block_size: {{choices: [1, 48]}}, capacity: {{memory_fraction: {{choices: [0.3, 0.9]}}}}}}",
+            f"{WORKER}.kv_cache.block_size={{choices: [1, 48]}}",
+            f"{WORKER}.kv_cache.capacity.memory_fraction={{choices: [0.3, 0.9]}}",
         ),
         (
             "engine.model=Qwen/Qwen3-235B-A22B-FP8",
