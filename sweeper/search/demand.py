@@ -11,10 +11,12 @@ from simcore.config.traffic import Load, Stop, Traffic
 from simcore.replay.workload import Workload
 from simcore.traffic import build_traffic
 from sweeper.search.verdict import LADDER
-from sweeper.space.domains import Floats
+from sweeper.space.domains import Floats, nearest_index
 
 LEVELS = np.array(list(LADDER.values()))
 SAMPLE = 12_000  # requests
+MAX_SAMPLES = 8
+CLOSED_LOADS = ("concurrency", "kv_capacity_fraction")
 SERVERS = 2.0 ** np.arange(7)
 UTILIZATIONS = np.concatenate([np.geomspace(0.01, 0.5, 10)[:-1], np.linspace(0.5, 1.2, 15), [1.4, 2, 4, 16, 256]])
 WINDOWS = 4.0 ** np.arange(-2, 6)  # in mean gaps between one server's arrivals
@@ -22,20 +24,34 @@ CACHE_TOKENS = 4.0 ** np.arange(5, 16)
 NOMINAL_TOKEN_MS = 20.0  # spaces a session's turns, of which only the order matters
 
 
+def sampled_loads(traffic: Traffic, loads: Floats) -> Floats:
+    """The loads that get a sample of their own, the highest last.
+
+    One sample serves all, unless the load decides how much of the arrivals, with their bursts, is replayed.
+    """
+    stop = traffic.stop
+    varies = stop.max_virtual_time_seconds or stop.requests_per_load_unit or stop.sessions_per_load_unit
+    if traffic.load.type in CLOSED_LOADS or not varies:
+        return loads[-1:]
+    spread = nearest_index(loads, np.geomspace(loads[0], loads[-1], MAX_SAMPLES))
+    return loads if len(loads) <= MAX_SAMPLES else loads[np.unique(spread)]
+
+
 class Demand:
     """Built from one sample of the workload, at `load`. Other loads scale its clock or its clients."""
 
     def __init__(self, deployment: Deployment, load: float, context_length: int) -> None:
         self.traffic = traffic = deployment.traffic
-        self.closed = traffic.load.type in ("concurrency", "kv_capacity_fraction")
+        self.closed = traffic.load.type in CLOSED_LOADS
         self.turns = traffic.source.session.turns if isinstance(traffic.source, SessionSource) else 1
+        self.stop_ms = 1000 * (traffic.stop.max_virtual_time_seconds or np.inf)
         block_size = next(iter(deployment.engine.roles.values())).kv_cache.block_size
         workload = build_traffic(self._sampled(load), block_size=block_size, capacity_tokens=1).workload
         times = _arrivals(workload)
         self._starts = np.sort(times if isinstance(traffic.source, TraceSource) else times[:: self.turns])
         order = np.arange(len(times)) if self.closed else np.argsort(times, kind="stable")
-        if isinstance(traffic.source, TraceSource) and traffic.stop.max_virtual_time_seconds and not self.closed:
-            order = order[times[order] <= 1000 * traffic.stop.max_virtual_time_seconds * load]
+        if not self.closed and traffic.load.type != "max_sustainable":
+            order = order[times[order] <= self.stop_ms * load]
         inputs = np.array(workload.input_tokens, dtype=np.float64)
         served = order[inputs[order] < context_length]
         self.served_share = max(1, len(served)) / len(order)
@@ -82,7 +98,7 @@ class Demand:
 
     def volume(self, load: Floats) -> tuple[Floats, Floats]:
         """At each load, the requests that are served and, in an open loop, the milliseconds over which they arrive."""
-        stop_ms = 1000 * (self.traffic.stop.max_virtual_time_seconds or np.inf)
+        stop_ms = self.stop_ms
         if not isinstance(self.traffic.source, TraceSource):
             count = self.count(load)
             if self.closed:

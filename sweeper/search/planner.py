@@ -71,7 +71,9 @@ class Planner:
             leaders = history.points[history.leaders]
             parents = leaders[np.minimum(rng.geometric(0.05, max(NEIGHBOURS, 3 * count)) - 1, len(leaders) - 1)]
             nearby = neighbours(self._space, parents, pool.points, rng)
-            pool = pool.join(self._screen(distinct(np.concatenate([nearby, self._space.sample(rng, 100 + count)]))))
+            pool = Screened.join(
+                [pool, self._screen(distinct(np.concatenate([nearby, self._space.sample(rng, 100 + count)])))]
+            )
         fresh = np.array([point not in history.tried for point in map(tuple, pool.points.tolist())])
         return pool.take(fresh & pool.priced)
 
@@ -83,7 +85,7 @@ class Planner:
         for _ in range(GENERATIONS):
             parents = found.points[np.minimum(rng.geometric(0.005, CATALOGUE) - 1, len(found) - 1)]
             bred = distinct(np.concatenate([found.points, neighbours(space, parents, found.points, rng)]))
-            found = self._shortlist(found.join(self._screen(bred[len(found) :])), rng)
+            found = self._shortlist(Screened.join([found, self._screen(bred[len(found) :])]), rng)
         return found
 
     def _shortlist(self, found: Screened, rng: np.random.Generator) -> Screened:

@@ -1,5 +1,6 @@
 """Estimates the measures of points without replaying them, and places them so that neighbours behave alike."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from simcore.config.engine import ROLES, Engine
 from simcore.questions.sla import PESSIMISTIC
-from sweeper.search.demand import LEVELS, Demand
+from sweeper.search.demand import LEVELS, Demand, sampled_loads
 from sweeper.search.profiles import Profiles, plan_kind
 from sweeper.search.steady import Estimate, Fleet, Pool, estimate
 from sweeper.search.verdict import LADDER, Question
@@ -39,8 +40,9 @@ class Screened:
     def take(self, rows: Any) -> Self:
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
-    def join(self, other: Self) -> Self:
-        return type(self)(*(np.concatenate([getattr(self, c.name), getattr(other, c.name)]) for c in fields(self)))
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
 
 
 class Screen:
@@ -49,27 +51,39 @@ class Screen:
         self._examples = [space.branches[kind.branch].example for kind in space.kinds]
         self._engines = [space.engine(kind, {}) for kind in space.kinds]
         example = space.branches[0].example
-        self._load_knob = next((k for k in space.free if k.path[0] == "traffic" and k.path[-1] in _LOAD_KEYS), None)
-        self._load = next((value for key in _LOAD_KEYS if (value := getattr(example.traffic.load, key))), 1.0)
+        given = next((value for key in _LOAD_KEYS if (value := getattr(example.traffic.load, key))), 1.0)
+        searched = [n for n, knob in enumerate(space.free) if knob.path[0] == "traffic" and knob.path[-1] in _LOAD_KEYS]
+        self._load_column = FREE + searched[0] if searched else None
+        self._loads = space.free[searched[0]].numbers if searched else np.array([float(given)])
         plans = [plan_kind(space, kind, {}) for kind in space.kinds]
         context = max((plan.context_length for plan in plans if plan), default=2**40)
-        highest = float(self._load_knob.numbers[-1]) if self._load_knob else self._load
-        self._demand = Demand(example, highest, context)
-        self._profiles = Profiles(space, plans, self._demand)
+        self._sampled_loads = sampled_loads(example.traffic, self._loads)
+        self._demands = [Demand(example, float(load), context) for load in self._sampled_loads]
+        self._profiles = Profiles(space, plans, self._demands[-1])
         self._columns = self._describe_kinds()
         self._labels = self._label_kinds()
         self.unpriced_kinds = np.flatnonzero(self._profiles.token_limit < 0)
 
     def __call__(self, points: Ints) -> Screened:
+        loads = self._loads[points[:, self._load_column] if self._load_column else np.zeros(len(points), dtype=int)]
+        samples = np.searchsorted(self._sampled_loads, loads)
+        groups = [np.flatnonzero(samples == index) for index in range(len(self._demands))]
+        parts = [self._screen(points[rows], loads[rows], one) for rows, one in zip(groups, self._demands, strict=True)]
+        return Screened.join(parts).take(np.argsort(np.concatenate(groups)))
+
+    def _screen(self, points: Ints, loads: Floats, demand: Demand) -> Screened:
         fleet = self._fleet(points)
-        found = self._sustained(fleet) if self._question.sustaining else self._at_load(fleet, points)
+        if demand.traffic.load.type == "kv_capacity_fraction":
+            kv_tokens = fleet.decode.kv_tokens * fleet.decode.ranks
+            loads = np.maximum(loads * kv_tokens // (demand.input + demand.output / 2), 1)
+        found = self._sustained(fleet, demand) if self._question.sustaining else estimate(fleet, demand, loads)
         first, last = points[:, KINDS[0]], points[:, KINDS[1]]
         gpus, cost = self._space.totals(points)
-        priors = [self._prior(name, found, gpus) for name in self._question.signals]
+        priors = [_prior(name, demand, found, gpus) for name in self._question.signals]
         limits = self._profiles.token_limit
         priced = (found.step_tokens[:, -1] <= limits[first]) & (limits[last] >= 0)
         return Screened(
-            points, np.log(np.column_stack(priors)), self._features(points, fleet, found), gpus, cost, priced
+            points, np.log(np.column_stack(priors)), self._features(points, demand, fleet, found), gpus, cost, priced
         )
 
     def _describe_kinds(self) -> dict[str, Floats]:
@@ -133,20 +147,9 @@ class Screen:
             kv_overhead=own["block_size"] * (self._profiles.request_blocks[kinds] + 0.5),
         )
 
-    def _at_load(self, fleet: Fleet, points: Ints) -> Estimate:
-        knob, demand = self._load_knob, self._demand
-        load = (
-            knob.numbers[points[:, FREE + self._space.free.index(knob)]] if knob else np.full(len(points), self._load)
-        )
-        if demand.traffic.load.type == "kv_capacity_fraction":
-            load = np.maximum(
-                load * fleet.decode.kv_tokens * fleet.decode.ranks // (demand.input + demand.output / 2), 1
-            )
-        return estimate(fleet, demand, load.astype(float))
-
-    def _sustained(self, fleet: Fleet) -> Estimate:
+    def _sustained(self, fleet: Fleet, demand: Demand) -> Estimate:
         """Bisects between idleness and capacity for the highest load whose estimate meets the SLA."""
-        sla, demand, unit = self._question.sla, self._demand, np.ones(len(fleet.shared))
+        sla, unit = self._question.sla, np.ones(len(fleet.shared))
         count, span = demand.volume(unit)
         high = estimate(fleet, demand, unit).capacity * span / count
         low = high / 64
@@ -156,34 +159,13 @@ class Screen:
         for _ in range(7):
             middle = np.sqrt(low * high)
             found = estimate(fleet, demand, middle)
-            meets = np.all([self._prior(name, found, unit) <= limit for name, limit in limits.items()], axis=0)
+            meets = np.all([_prior(name, demand, found, unit) <= limit for name, limit in limits.items()], axis=0)
             low, high = np.where(meets, middle, low), np.where(meets, high, middle)
         return estimate(fleet, demand, low)
 
-    def _prior(self, name: str, found: Estimate, gpus: Floats) -> Floats:
-        """The estimate of a measure, up to a factor that the replays will supply. 1 where there is none."""
-        demand, name = self._demand, name.removeprefix(PESSIMISTIC)
-        statistic, _, series = name.removesuffix("_ms").partition("_")
-        if series in ("ttft", "tpot", "itl", "ttst", "e2e_latency"):
-            ladder = found.ttft if series == "ttft" else found.tpot
-            if series == "e2e_latency":
-                ladder = found.ttft + (found.tpot + found.tpot[:, 1:2]) / 2 * np.maximum(demand.output_ladder - 1, 0)
-            return ladder[:, list(LADDER).index(statistic)] if statistic in LADDER else ladder @ _MEAN_WEIGHTS
-        if series == "output_token_throughput_per_user":
-            return 1000 / np.maximum(found.step_ms, 1e-3)
-        tokens = {"input": demand.input, "output": demand.output, "total": demand.input + demand.output}
-        if name.endswith(("_tok_s", "_rps")) and statistic != "goodput":
-            return 1000 * found.rate * tokens.get(statistic, 1.0)
-        others = {
-            "duration_ms": 1 / found.rate,
-            "gpu_hours": gpus / found.rate,
-            "committed_prefill_tokens": 1 - found.reuse,
-        }
-        return np.asarray(found.reuse + 1e-3 if name.endswith("reused_ratio") else others.get(name, np.ones(len(gpus))))
-
-    def _features(self, points: Ints, fleet: Fleet, found: Estimate) -> Floats:
+    def _features(self, points: Ints, demand: Demand, fleet: Fleet, found: Estimate) -> Floats:
         """Scaled so that the estimate's errors at points a distance of 1 apart have little in common."""
-        prompt = self._demand.input * (1 - found.reuse)
+        prompt = demand.input * (1 - found.reuse)
         columns = [
             1.5 * fleet.shared,
             0.25 * np.log2(found.batch + 0.5),
@@ -201,9 +183,32 @@ class Screen:
             columns += [weight * np.log2(self._columns[key][kinds]) for key, weight in weights.items()]
             columns += [0.15 * np.log2(points[:, REPLICAS[side]]), *self._labels[kinds].T]
         for column, knob in enumerate(self._space.free, FREE):
-            if knob is not self._load_knob and len(knob.values) > 1:
+            # Load shows in the batch and the use, unless another load means other requests.
+            if (column != self._load_column or len(self._demands) > 1) and len(knob.values) > 1:
                 columns.append(_KNOB_DISTANCES.get(knob.path[-1], 0.3) * knob.positions[points[:, column]])
         return np.column_stack(columns).astype(np.float32)
+
+
+def _prior(name: str, demand: Demand, found: Estimate, gpus: Floats) -> Floats:
+    """The estimate of a measure, up to a factor that the replays will supply. 1 where there is none."""
+    name = name.removeprefix(PESSIMISTIC)
+    statistic, _, series = name.removesuffix("_ms").partition("_")
+    if series in ("ttft", "tpot", "itl", "ttst", "e2e_latency"):
+        ladder = found.ttft if series == "ttft" else found.tpot
+        if series == "e2e_latency":
+            ladder = found.ttft + (found.tpot + found.tpot[:, 1:2]) / 2 * np.maximum(demand.output_ladder - 1, 0)
+        return ladder[:, list(LADDER).index(statistic)] if statistic in LADDER else ladder @ _MEAN_WEIGHTS
+    if series == "output_token_throughput_per_user":
+        return 1000 / np.maximum(found.step_ms, 1e-3)
+    tokens = {"input": demand.input, "output": demand.output, "total": demand.input + demand.output}
+    if name.endswith(("_tok_s", "_rps")) and statistic != "goodput":
+        return 1000 * found.rate * tokens.get(statistic, 1.0)
+    others = {
+        "duration_ms": 1 / found.rate,
+        "gpu_hours": gpus / found.rate,
+        "committed_prefill_tokens": 1 - found.reuse,
+    }
+    return np.asarray(found.reuse + 1e-3 if name.endswith("reused_ratio") else others.get(name, np.ones(len(gpus))))
 
 
 def _transfer_ms(engine: Engine, auto_bytes: float) -> float:

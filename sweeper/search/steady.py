@@ -203,6 +203,7 @@ class _Model:
         )
         tpot[:, :2] -= (self.convoy * np.minimum(1.5 * group / np.maximum(batch, 1), 0.9) * stalled)[:, None]
 
+        self.count = np.minimum(self.count, self.clients + rate * demand.stop_ms)
         first_wave = self.clients / self.count
         slots = np.minimum(decode.sequences, self.kv_slots)
         early = self.busy_full.at(batch / 2)

@@ -16,7 +16,7 @@ OFFSET = 0.5  # the variance of an error common to all points, beside 1 for the 
 NOISE = 1e-3
 PRIOR_WEIGHT = 3  # observations that the first guess of an error's size is worth
 # First guesses of the size of the screen's error, as a log ratio, by what a measure's name contains.
-_ERRORS = {"ttft": 0.35, "tpot": 0.1, "itl": 0.1, "e2e": 0.12, "throughput": 0.07, "sustainable": 0.2}
+_ERRORS = {"ttft": 0.35, "tpot": 0.1, "itl": 0.1, "e2e": 0.12, "throughput": 0.07}
 
 
 class Forecast:
@@ -94,7 +94,8 @@ class Forecast:
     def _first_guess(self, name: str) -> float:
         if name in self._learned:
             return 0.03
-        return next((size for word, size in _ERRORS.items() if word in name), 0.3) * (1 + name.startswith(PESSIMISTIC))
+        size = next((size for word, size in _ERRORS.items() if word in name), 0.3)
+        return size * (2 if self._question.sustaining or name.startswith(PESSIMISTIC) else 1)
 
     def _rungs(self, table: Any, series: str) -> Any:
         return table[:, [self._column[name] for name in self._question.ladders[series]]]

@@ -57,8 +57,9 @@ class Question:
         self.sla = sla = deployment.evaluation.sla
         self.goals = optimization.goals
         self.sustaining = deployment.traffic.load.type == "max_sustainable"
-        whole_sla = (optimization.sizes_fleet or self.sustaining) and not sla.attainment
-        self.bounds = sla_bounds(sla, means=optimization.strict_sla or whole_sla)
+        means = optimization.strict_sla or (optimization.sizes_fleet and not sla.attainment)
+        # A sustainable load meets the SLA by its definition, so what is left to decide is how high it is.
+        self.bounds = [] if self.sustaining and not optimization.strict_sla else sla_bounds(sla, means)
         if floor := optimization.constraints.min_goodput_rps:
             self.bounds.append(Bound(judged(sla, "goodput_request_throughput_rps"), floor, "floor"))
         needed = [*filter(None, map(self.measure_of, self.goals)), *(bound.measure for bound in self.bounds)]
@@ -103,6 +104,8 @@ def judge(prediction: Prediction, optimization: Optimization) -> Verdict:
     faults = broken(prediction, question.bounds, measured)
     if question.sustaining and not metrics["max_sustainable_rps"]:
         faults = [f"no rate is sustainable: {prediction.sections['max_sustainable_limit']}"]
+        whole_sla = sla_bounds(question.sla, means=not question.sla.attainment)
+        miss = max(float(bound.distance(measured[bound.measure])) for bound in whole_sla)
     # Latencies over a part of the requests would mislead the sampler.
     partial = question.bounds and not question.sla.attainment and turned_away(prediction.requests)
     signals = [] if partial else [float(f"{measured[name]:.6g}") for name in question.signals]

@@ -167,11 +167,12 @@ def _take_knobs(section: dict[str, Any], model: type[BaseModel], path: KeyPath) 
 def _read_knob(raw: dict[str, Any], field: FieldInfo, path: KeyPath) -> Knob:
     name = ".".join(path)
     domain = validate(Domain, raw, name)
-    span = domain.range
+    span, kinds = domain.range, set(alternatives(field.annotation))
     if span is None:
         choices = domain.choices or []
+        if None in choices and kinds & {int, float}:
+            raise ConfigError(f"{name}.choices: takes numbers; write the default in place of null")
         return Knob(path, sorted(choices) if Knob(path, choices).is_numeric else choices)
-    kinds = set(alternatives(field.annotation))
     if not kinds & {int, float}:
         raise ConfigError(f"{name}: is not a number, so it takes no `range`; write {{choices: [...]}}")
     if int in kinds and not all(float(number).is_integer() for number in (span.min, span.max, span.step or 1)):
