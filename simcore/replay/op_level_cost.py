@@ -3,7 +3,7 @@
 import math
 from typing import final
 
-from simcore.replay.cost import Batch, StepCost
+from simcore.replay.cost import UNBOUNDED, Batch, StepCost
 from simcore.replay.tables import Curve, Surface
 
 
@@ -37,6 +37,9 @@ class Host:
         self.delay_ms = 0.0
         self.delay_token_ms = 0.0
         self.lookahead_steps = 0.0
+        self.intake_tokens = UNBOUNDED
+        self.poll_steps = 0.0
+        self.longest_poll_step_ms = 0.0  # polls count decode steps, so a step with prompts does not stretch them
 
 
 @final
@@ -87,6 +90,12 @@ class OpLevelCost(StepCost):
     def frontend_ms(self, prompt_tokens: int, step_ms: float) -> float:
         host = self.host
         return host.delay_ms + host.delay_token_ms * float(prompt_tokens) + host.lookahead_steps * step_ms
+
+    def intake_tokens(self) -> int:
+        return self.host.intake_tokens
+
+    def poll_ms(self, step_ms: float) -> float:
+        return self.host.poll_steps * min(step_ms, self.host.longest_poll_step_ms)
 
 
 def overlapped(gpu_ms: float, launch_ms: float) -> float:

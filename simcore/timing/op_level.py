@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simcore.replay.cost import UNBOUNDED, Batch
-from simcore.replay.op_level_cost import Host, OpLevelCost, PromptAttention
+from simcore.replay.op_level_cost import Host, OpLevelCost, PromptAttention, overlapped
 from simcore.replay.tables import Curve, Surface
 from simcore.timing.attention import attention_parts
 from simcore.timing.kernels import TOKENS, Kernels, Source
@@ -20,6 +20,8 @@ Terms = Mapping[str, float]
 
 GRAPH_TOKENS = 512
 LAUNCH_MS = 0.025
+INTAKE_TOKENS = 2048
+ORDINARY_BATCH, ORDINARY_CONTEXT = 64, 2048
 # The request path at terms of 1. Each is a field of Host, with the term that scales it.
 FRONT_END = {
     "service_ms": ("request_service", 0.5),
@@ -27,6 +29,7 @@ FRONT_END = {
     "delay_ms": ("request_delay", 5.0),
     "delay_token_ms": ("token_delay", 0.001),
     "lookahead_steps": ("lookahead", 1.0),
+    "poll_steps": ("polling", 1.0),
 }
 HAND_OFF = {"delay_ms": ("hand_off", 30.0), "lookahead_steps": ("hand_off_steps", 1.0)}
 
@@ -56,7 +59,7 @@ class Operators(NamedTuple):
 
         decode = _rising(_rising(sums["decode"].T).T)
         top_k = deployed.model.indexer.top_k if deployed.model.indexer else UNBOUNDED
-        return OpLevelCost(
+        cost = OpLevelCost(
             by_tokens=curve("tokens", _padded(deployed.backend)),
             by_group_tokens=curve("group_tokens", _NEAR),
             by_prefill_tokens=curve("prefill_tokens"),
@@ -65,19 +68,35 @@ class Operators(NamedTuple):
             prompt_attention=PromptAttention(curve("prompt"), curve("sparse_prompt"), top_k, curve("past")),
             host=self._host(terms),
         )
+        ordinary = Batch()
+        ordinary.decodes = ordinary.decode_tokens = ORDINARY_BATCH
+        ordinary.kv_tokens = ORDINARY_BATCH * ORDINARY_CONTEXT
+        cost.host.longest_poll_step_ms = cost.step_ms(ordinary)
+        return cost
 
     def request_path(self) -> Mapping[str, tuple[str, float]]:
         return HAND_OFF if self.deployed.role == "decode" else FRONT_END
 
-    def launch_ms(self) -> float:
-        return LAUNCH_MS * launches(self.deployed)
+    def spreads_bursts(self) -> bool:
+        """Only where prompts share their steps with decodes."""
+        return self.deployed.role == "aggregated" and self.deployed.backend != "sglang"
 
-    def graph_tokens(self) -> int:
+    def _launch_ms(self, terms: Terms) -> float:
+        return terms["eager_launch"] * LAUNCH_MS * launches(self.deployed)
+
+    def _graph_tokens(self) -> int:
         """vLLM alone captures steps that hold prompt tokens, piece by piece around attention."""
         return GRAPH_TOKENS if self.deployed.backend == "vllm" else 0
 
-    def at(self, batch: Batch) -> Iterator[tuple[Part, float]]:
-        """Each part's milliseconds in this step, whose chunks are taken to be alike."""
+    def times(self, batch: Batch, terms: Terms) -> list[tuple[str, str, float]]:
+        """Operator, term and milliseconds of each part of this step, whose chunks are taken to be alike."""
+        times = [(part.operator, part.term, terms[part.term] * ms) for part, ms in self._at(batch)]
+        if batch.chunks and batch.prefill_tokens + batch.decode_tokens > self._graph_tokens():
+            gpu_ms = sum(ms for _, _, ms in times)
+            times.append(("kernel_launches", "eager_launch", overlapped(gpu_ms, self._launch_ms(terms)) - gpu_ms))
+        return times
+
+    def _at(self, batch: Batch) -> Iterator[tuple[Part, float]]:
         deployed, tokens = self.deployed, batch.prefill_tokens + batch.decode_tokens
         places: dict[Axis, list[tuple[float, float]]] = {
             "tokens": [(1, _padded(deployed.backend)[tokens] if tokens <= GRAPH_TOKENS else tokens)],
@@ -102,8 +121,10 @@ class Operators(NamedTuple):
 
     def _host(self, terms: Terms) -> Host:
         host = Host()
-        host.launch_ms = terms["eager_launch"] * self.launch_ms()
-        host.graph_tokens = self.graph_tokens()
+        host.launch_ms = self._launch_ms(terms)
+        host.graph_tokens = self._graph_tokens()
+        if self.spreads_bursts():
+            host.intake_tokens = round(terms["intake"] * INTAKE_TOKENS)
         for field, (term, nominal) in self.request_path().items():
             setattr(host, field, terms[term] * nominal)
         return host

@@ -18,6 +18,8 @@ NETWORK_US = 20.0  # on top of that between nodes
 HOST_STEP_US = 300.0
 HOST_REQUEST_US = 3.0
 HOST_PREFILL_US = 2000.0
+HOST_PROMPT_US = 500.0
+HOST_SYNC_US = 100.0  # each time a worker's GPUs double
 
 
 def token_parts(deployed: Deployed, kernels: Kernels) -> Iterator[Part]:
@@ -45,6 +47,10 @@ def step_parts(deployed: Deployed, kernels: Kernels) -> Iterator[Part]:
     yield Part("host", "host_step", "tokens", HOST_STEP_US)
     yield Part("host", "host_request", "sampled", HOST_REQUEST_US * TOKENS)
     yield Part("host", "host_prefill", "prefill_tokens", HOST_PREFILL_US)
+    yield Part("host", "host_sync", "tokens", HOST_SYNC_US * math.log2(deployed.shape.gpus))
+    # A constant on these axes is paid by a prompt's first chunk alone.
+    yield Part("host", "host_prompt", "prompt", HOST_PROMPT_US)
+    yield Part("host", "host_prompt", "sparse_prompt", HOST_PROMPT_US)
 
 
 def small_kernels(model: Model) -> int:
@@ -66,7 +72,7 @@ def launches(deployed: Deployed) -> float:
 def _gemm(kernels: Kernels, matrix: Matrix, axis: Axis) -> Iterator[Part]:
     ratio = kernels.ratio("gemm", matrix.format, (matrix.outputs, matrix.inputs), TOKENS)
     shares = roofline.gemm(kernels.card, matrix.format, TOKENS, matrix.outputs, matrix.inputs).split(ratio)
-    for term, us in zip(("small_kernels", "weight_reads", "matmul"), shares, strict=True):
+    for term, us in zip(("gemm_launch", "weight_reads", "matmul"), shares, strict=True):
         yield Part(matrix.operator, term, axis, matrix.layers * us)
 
 

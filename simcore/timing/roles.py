@@ -30,7 +30,7 @@ from simcore.timing.parts import Deployed
 from simcore.timing.plan import RolePlan
 from simcore.timing.warnings import op_level_warnings, setting_warnings
 
-__all__ = ["check_role", "deployed_role", "plan_engine", "plan_role"]
+__all__ = ["check_role", "deployed_role", "is_op_level", "plan_engine", "plan_role"]
 
 _ALIASES = (None, "current", "previous", "next")
 _LARGEST_WORKER = 256
@@ -46,7 +46,16 @@ def plan_engine(engine: Engine) -> tuple[Engine, dict[Role, RolePlan]]:
             f"`engine.backend_version: {engine.backend_version}` has no tables of its own; "
             f"using {resolved.backend_version}"
         )
+    if engine.calibration:
+        from simcore.calibration import apply
+
+        plans = apply(resolved, plans)
     return resolved, plans
+
+
+def is_op_level(engine: Engine, role: Role) -> bool:
+    timing = engine.roles[role].timing
+    return timing.type == "default" and timing.forward_model == "op_level"
 
 
 def check_role(engine: Engine, role: Role) -> int:

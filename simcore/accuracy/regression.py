@@ -1,0 +1,117 @@
+"""Fits the terms' effects to a stand-in for the replays that is exact where it was linearized."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, sparse
+
+from simcore.accuracy import priors
+from simcore.accuracy.sensitivity import Case, Linearized
+from simcore.accuracy.terms import FACTORS, TERMS, Effects, levels
+from simcore.timing.roofline import Array
+
+Mask = NDArray[np.bool_]
+
+
+class StandIn(NamedTuple):
+    """A mean is a sum of times, so it follows a weighted sum of the terms that raise it, over one of the others."""
+
+    log_means: Array  # by point and mean
+    weights: Array  # by point, by the two means' rising and then falling sums, and by role and term
+    constants: Array
+    powers: Array
+
+    @classmethod
+    def of(cls, linearized: Sequence[Linearized]) -> "StandIn":
+        elasticities = np.array([one.elasticities.reshape(2, -1) for one in linearized])
+        signed = np.maximum(np.concatenate([elasticities, -elasticities], axis=1), 0)
+        powers = np.maximum(signed.sum(axis=2), 1)
+        shares = signed / powers[..., None]
+        starts = np.array([one.log_terms.ravel() for one in linearized])
+        log_means = np.log([one.means for one in linearized])
+        return cls(log_means, shares * np.exp(-starts)[:, None], 1 - shares.sum(axis=2), powers * [1, 1, -1, -1])
+
+    def respond(self, terms: Array) -> tuple[Array, Array]:
+        """The means' logarithms, and their slopes in each of the four sums."""
+        sums = self.constants + np.einsum("pst,pt->ps", self.weights, terms)
+        logs = self.powers * np.log(sums)
+        return self.log_means + logs[:, :2] + logs[:, 2:], self.powers / sums
+
+
+class Regression:
+    """A family has effects and offsets of its own, which are fitted and thrown away.
+
+    They keep its quirks, and the weight of its many points, out of the effects that are shared.
+    """
+
+    def __init__(self, cases: Sequence[Case], linearized: Sequence[Linearized]) -> None:
+        members = {case.point.family: case for case in cases}
+        roles = [[levels(one.deployed) for one in case.operators.values()] for case in members.values()]
+        factor_of = {level: factor for family in roles for role in family for factor, level in enumerate(role)}
+        self.levels = list(factor_of)
+        factor_of |= dict.fromkeys(members, len(FACTORS))
+        column = {level: index for index, level in enumerate(factor_of)}
+        cells = [
+            (2 * row + role, column[level])
+            for row, (family, named) in enumerate(zip(members, roles, strict=True))
+            for role, names in enumerate(named)
+            for level in (*names, family)
+        ]
+        shape = 2 * len(members), len(column)
+        self.design = sparse.csr_array((np.ones(len(cells)), np.transpose(cells)), shape=shape)
+        self.spreads = priors.spreads()[list(factor_of.values())]
+        self.family = np.array([column[case.point.family] - len(self.levels) for case in cases])
+        self.measured = np.log([[case.point.tpot_ms, case.point.ttft_ms] for case in cases])
+        self.stand_in = StandIn.of(linearized)
+
+    def fit(self, training: Mask) -> Effects:
+        """The most probable effects given the `training` points."""
+        stand_in, measured = StandIn(*(array[training] for array in self.stand_in)), self.measured[training]
+        families, family = np.unique(self.family[training], return_inverse=True)
+        design = self.design[(2 * families[:, None] + [0, 1]).ravel()]
+        used = np.flatnonzero(design.sum(axis=0))
+        design, spreads = design[:, used], self.spreads[used]
+        transposed = design.T.tocsr()
+        gather = sparse.csr_array((np.ones(len(family)), (family, np.arange(len(family)))))
+        shared = len(used) - len(families)
+
+        def unpack(flat: Array) -> tuple[Array, Array, Array]:
+            scores = flat[: spreads.size].reshape(spreads.shape)
+            return scores, (scores * spreads) @ priors.BUNDLES, flat[spreads.size :].reshape(-1, 2) * priors.OFFSETS
+
+        def objective(flat: Array) -> tuple[float, Array]:
+            scores, effects, offsets = unpack(flat)
+            terms = np.exp(design @ effects).reshape(len(families), -1)
+            predicted, slopes = stand_in.respond(terms[family])
+            misfit, pull = _relative_loss(predicted - offsets[family] - measured, priors.NOISE)
+            offset_loss, offset_pull = _relative_loss(offsets, priors.OFFSETS)
+            by_term = terms * (gather @ np.einsum("ps,pst->pt", np.tile(pull, 2) * slopes, stand_in.weights))
+            slope = (transposed @ by_term.reshape(-1, len(TERMS))) @ priors.BUNDLES.T * spreads
+            # Some families were run in ways that their rows do not record, so their own effects have heavy tails.
+            size = 1 + (scores[shared:] ** 2).sum(axis=1, keepdims=True) / priors.FAMILY_TAILS
+            prior = (scores[:shared] ** 2).sum() / 2 + priors.FAMILY_TAILS * np.sqrt(size).sum()
+            slope += np.vstack([scores[:shared], scores[shared:] / np.sqrt(size)])
+            offset_slope = (offset_pull - gather @ pull) * priors.OFFSETS
+            return misfit + offset_loss + prior, np.concatenate([slope.ravel(), offset_slope.ravel()])
+
+        start = np.zeros(spreads.size + 2 * len(families))
+        options = {"maxiter": 500, "maxcor": 6, "ftol": 1e-6}
+        _, effects, _ = unpack(optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
+        return {self.levels[level]: effects[row].round(3).tolist() for row, level in enumerate(used[:shared])}
+
+    def predict(self, effects: Effects) -> Array:
+        """Mean TPOT and TTFT of every point, by the stand-in."""
+        matrix = np.zeros((self.design.shape[1], len(TERMS)))
+        matrix[: len(self.levels)] = [effects.get(level, np.zeros(len(TERMS))) for level in self.levels]
+        terms = np.exp(self.design @ matrix).reshape(-1, 2 * len(TERMS))
+        return np.asarray(np.exp(self.stand_in.respond(terms[self.family])[0]))
+
+
+def _relative_loss(log_errors: Array, noise: Array) -> tuple[float, Array]:
+    """Of the relative errors, and its slope. Beyond the noise it grows no faster than they do."""
+    ratio = np.exp(log_errors)
+    scaled = (ratio - 1) / noise
+    soft = np.sqrt(1 + scaled**2)
+    return float(soft.sum()), scaled / soft * ratio / noise
