@@ -1,8 +1,7 @@
 """A campaign's result files, written one candidate at a time so that their size costs no memory."""
 
-import csv
 import hashlib
-import io
+import re
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,9 +16,13 @@ from sweeper.summary import ROLE_NAMES
 from sweeper.text import csv_cell
 
 SCHEMA_VERSION = "1.0"
-_PLAIN_COLUMNS = ("candidate_id", "status", "reason_category", "reason", "used_gpus", "score")
-_POWER_COLUMNS = ("power_w", "power_coverage", "power_source")
+_PLAIN_COLUMNS = (
+    *("candidate_id", "status", "reason_category", "reason", "used_gpus", "score"),
+    *("power_w", "power_coverage", "power_source"),
+)
 _JSON_COLUMNS = ("config", "prediction_config", "metrics", "objectives", "provenance")
+_COLUMNS = ("schema_version", *_PLAIN_COLUMNS, *(f"{name}_json" for name in _JSON_COLUMNS), "is_top_n", "is_pareto")
+_NEEDS_QUOTES = re.compile(rb'[",\r\n]')
 
 
 def _json(value: object) -> bytes:
@@ -38,28 +41,28 @@ def write_results(folder: Folder, ledger: Ledger, end: End, excluded: list[dict[
         folder.writing(folder.path / RECOMMENDATION) as document,
         folder.writing(folder.path / RECOMMENDATION_CSV) as table,
     ):
-        text = io.TextIOWrapper(table, encoding="utf-8", newline="", write_through=True)
-        rows = csv.writer(text)
-        json_columns = [f"{name}_json" for name in _JSON_COLUMNS]
-        rows.writerow(["schema_version", *_PLAIN_COLUMNS, *_POWER_COLUMNS, *json_columns, "is_top_n", "is_pareto"])
+        table.write(",".join(_COLUMNS).encode() + b"\r\n")
         head = to_json(_head(ledger, end, excluded), indent=2, inf_nan_mode="null")
         document.write(head.removesuffix(b"\n}") + b',\n  "candidates": [')
         for index, candidate in enumerate(ledger.values()):
             entry = _entry(candidate, ledger.start.target)
-            document.write((b",\n    " if index else b"\n    ") + _json(entry))
+            # The large values are encoded once, for both files.
+            encoded = {name: _json(entry.pop(name)) for name in _JSON_COLUMNS}
+            rest = b"".join(b',"%b":%b' % (name.encode(), value) for name, value in encoded.items())
+            document.write(b"%b\n    %b%b}" % (b"," * bool(index), _json(entry).removesuffix(b"}"), rest))
             leads = candidate.number in leaders
-            rows.writerow(
-                [
-                    SCHEMA_VERSION,
-                    *(csv_cell(cell) if isinstance(cell := entry[name], str) else cell for name in _PLAIN_COLUMNS),
-                    *(None for _ in _POWER_COLUMNS),
-                    *(_json(entry[name]).decode() for name in _JSON_COLUMNS),
-                    leads and not end.pareto,
-                    leads and end.pareto,
-                ]
-            )
+            cells = [SCHEMA_VERSION, *map(entry.get, _PLAIN_COLUMNS), *encoded.values()]
+            table.write(b",".join(map(_cell, [*cells, leads and not end.pareto, leads and end.pareto])) + b"\r\n")
         document.write(b"\n  ]\n}\n")
-        text.detach()
+
+
+def _cell(value: object) -> bytes:
+    """As RFC 4180 has it. The `csv` module goes a character at a time, which doubles the cost of a large campaign."""
+    if isinstance(value, str):
+        value = csv_cell(value).encode()
+    if not isinstance(value, bytes):
+        return b"" if value is None else str(value).encode()
+    return b'"%b"' % value.replace(b'"', b'""') if _NEEDS_QUOTES.search(value) else value
 
 
 def _head(ledger: Ledger, end: End, excluded: list[dict[str, Any]]) -> dict[str, Any]:

@@ -127,6 +127,11 @@ def test_a_shape_with_no_fpm_cell_is_a_failed_run(shell, cluster, store, logged)
     for candidate in outcome["candidates"]:
         assert candidate["provenance"]["performance_model_metadata"]["aggregated"]["config"]["forward_model"] == "fpm"
 
+    with (shell.folder / "out/recommendation.csv").open(newline="") as file:
+        assert [row["reason"] or None for row in csv.DictReader(file)] == [
+            row["reason"] for row in outcome["candidates"]
+        ]
+
     runs = logged(shell.folder / "out")
     by_status = {run.info.status: run for run in runs.children.values()}
     assert by_status["FINISHED"].data.tags["pareto"] == "true"
