@@ -19,6 +19,8 @@ from simcore.replay.spec import ClusterSpec, PoolSpec
 from simcore.timing.plan import RolePlan
 from simcore.traffic import BuiltTraffic
 
+_OP_LEVEL = ("default", "op_level")
+
 
 def simulate(
     deployment: Deployment, plans: Mapping[Role, RolePlan], traffic: BuiltTraffic, capture: bool = False
@@ -33,6 +35,7 @@ def simulate(
         *request_warnings(metrics, records),
         *traffic.warnings,
         *(warning for plan in plans.values() for warning in plan.warnings),
+        *_spread_warnings(records.usage),
         *_idle_settings(deployment),
     ]
     return Prediction(
@@ -94,6 +97,7 @@ def _pool_spec(engine: Engine, role: Role, plan: RolePlan) -> PoolSpec:
         chunked_prefill=engine.enable_chunked_prefill is not False,
         prefill_schedule_interval=scheduler.prefill_schedule_interval,
         prefill_decode_interval=scheduler.prefill_decode_interval,
+        spread_bursts=scheduler.spread_bursts,
         kv_blocks=plan.kv_blocks,
         block_size=worker.kv_cache.block_size,
         request_blocks=plan.request_blocks,
@@ -113,6 +117,16 @@ def _timeline(spec: PoolSpec, usage: Usage) -> dict[str, list[float]]:
     }
 
 
+def _spread_warnings(usages: Mapping[str, Usage]) -> Iterator[str]:
+    for role, usage in usages.items():
+        # An opening burst alone stays below this share.
+        if usage.spread > 0.25 * usage.prefill_steps:
+            yield (
+                f"the {role} workers took bursts of prompts over several steps, as the measured servers did, and left "
+                "part of `max_batched_tokens` unused; `scheduler.spread_bursts: false` gives the TTFT with full steps"
+            )
+
+
 def _idle_settings(deployment: Deployment) -> Iterator[str]:
     """Names the settings that cannot change this replay."""
     engine = deployment.engine
@@ -122,6 +136,8 @@ def _idle_settings(deployment: Deployment) -> Iterator[str]:
         for key, default in (("prefill_schedule_interval", 1), ("prefill_decode_interval", 0)):
             if role != "aggregated" and getattr(worker.scheduler, key) != default:
                 yield f"`engine.workers.{role}.scheduler.{key}` has no effect: only aggregated workers mix the phases"
+        if not worker.scheduler.spread_bursts and (worker.timing.type, worker.timing.forward_model) != _OP_LEVEL:
+            yield f"`engine.workers.{role}.scheduler.spread_bursts` has no effect: only `op_level` spreads bursts"
         if worker.scheduler.prefill_schedule_interval > 1 and worker.parallelism.attention_data == 1:
             yield f"`engine.workers.{role}.scheduler.prefill_schedule_interval` has no effect without `attention_data`"
     if deployment.router.policy != "kv_router":

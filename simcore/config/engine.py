@@ -13,7 +13,7 @@ Mode = Literal["aggregated", "disaggregated"]
 
 ROLES: dict[Mode, tuple[Role, ...]] = {"aggregated": ("aggregated",), "disaggregated": ("prefill", "decode")}
 BLOCK_SIZES = {"vllm": 64, "sglang": 1, "trtllm": 32}
-MAX_SCHEDULERS = 100_000
+MAX_SCHEDULERS = 20_000
 
 
 class KvTransfer(Section):

@@ -44,6 +44,8 @@ class Scheduler(Section):
     """With attention DP: prompts run on every Nth step only, which lines up the ranks' prefills."""
     prefill_decode_interval: Annotated[int, Field(ge=0)] = 0
     """Decode steps forced after a prefill step."""
+    spread_bursts: bool = True
+    """`op_level` only: take a burst of prompts over several steps, as measured servers do. Off fills every step."""
 
 
 class Capacity(Section):
@@ -75,7 +77,7 @@ class KvCache(Section):
         ("host_offload", "g3_offload", "prefix_match_unit", "state_cache", "kvcr"), ()
     )
 
-    block_size: Annotated[int, Field(gt=0, le=8192), Searchable()] = 64
+    block_size: Annotated[int, Field(gt=0, le=4096), Searchable()] = 64
     """Tokens in a block. The default is 64 for vLLM, 1 for SGLang and 32 for TensorRT-LLM."""
     prefix_caching: bool = True
     """Whether computed blocks are reused."""

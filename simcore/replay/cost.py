@@ -64,6 +64,10 @@ class StepCost:
         """The time between a scheduler's looks at its new arrivals, which so enter together. 0 is every step."""
         return 0.0
 
+    def intake_tokens(self) -> int:
+        """Prompt tokens after which a step starts no more of a burst than the load needs in its steady state."""
+        return UNBOUNDED
+
 
 class FixedCost(StepCost):
     def __init__(self, prefill_ms: float, decode_ms: float) -> None:

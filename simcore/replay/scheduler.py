@@ -3,7 +3,7 @@
 from abc import abstractmethod
 
 from simcore.replay.containers import Chain, Link
-from simcore.replay.cost import Batch
+from simcore.replay.cost import UNBOUNDED, Batch
 from simcore.replay.decode_batch import DecodeBatch, note_token
 from simcore.replay.rank import Rank
 from simcore.replay.records import BY_INTERVAL, BY_KV, BY_SEQUENCES, BY_TOKENS, UNBLOCKED, Gaps, Usage
@@ -24,6 +24,7 @@ class Scheduler:
         self.max_tokens = spec.max_batched_tokens
         self.max_sequences = spec.max_sequences
         self.mixes_phases = True
+        self.intake_tokens = spec.cost.intake_tokens() if spec.spread_bursts else UNBOUNDED
         self.shares_within_step = True
         self.running: Chain[Request] = Chain()  # in admission order
         self.decoding = DecodeBatch(rank.pool, spec, gaps)
@@ -183,6 +184,10 @@ class Scheduler:
                 self.blocked = BY_TOKENS
                 return
             request = waiting.first()
+            if self._spreads_burst(request):
+                self.usage.spread += 1
+                self.blocked = BY_TOKENS
+                return
             hits, in_use = self.pool.match(request.table.path, self._reusable(request))
             if not self._fits(request, hits, in_use):
                 self.blocked = BY_KV
@@ -200,6 +205,13 @@ class Scheduler:
             if not self._add_chunk(request, tokens):
                 self._preempt(request)
                 return
+
+    def _spreads_burst(self, request: Request) -> bool:
+        """n requests of m output tokens need n / m starts a step, so holding a burst to that costs no throughput."""
+        # Requests take turns at rounding up, so the mean step holds `intake_tokens` whatever the prompts' length.
+        if self.batch.prefill_tokens + request.prompt * (request.order * 5 % 8) // 8 < self.intake_tokens:
+            return False
+        return self.batch.chunks * request.output > self.rank.running + self.rank.waiting.size
 
     def _admit_received(self) -> None:
         received = self.rank.received

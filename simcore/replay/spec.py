@@ -23,6 +23,7 @@ class PoolSpec:
         chunked_prefill: bool = True,
         prefill_schedule_interval: int = 1,
         prefill_decode_interval: int = 0,
+        spread_bursts: bool = True,
         kv_blocks: int,
         block_size: int,
         request_blocks: int = 0,
@@ -41,6 +42,7 @@ class PoolSpec:
         self.chunked_prefill = chunked_prefill
         self.prefill_schedule_interval = prefill_schedule_interval
         self.prefill_decode_interval = prefill_decode_interval
+        self.spread_bursts = spread_bursts
         self.kv_blocks = kv_blocks
         self.block_size = block_size
         self.request_blocks = request_blocks
