@@ -28,12 +28,16 @@ class History:
         self.misses = np.zeros(0)
         self.leaders = np.zeros(0, dtype=np.int64)  # best first
 
+    def claim(self, point: Point) -> None:
+        self.tried.add(point)
+        self.kinds.update(point[column] for column in KINDS)
+
     def add_round(self, points: Sequence[Point], verdicts: Sequence[Verdict]) -> None:
         start = self.count
         self.record(points, verdicts)
         self.count += len(points)
-        self.tried.update(points)
-        self.kinds.update(point[column] for point in points for column in KINDS)
+        for point in points:
+            self.claim(point)
         rows = np.concatenate([self.leaders, np.arange(start, self.count)])
         found = self.outcomes(rows)
         merit = found.merit(found.worth(found.scales(), directions(len(found.gains), 32, np.random.default_rng(0))))

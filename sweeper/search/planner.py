@@ -1,6 +1,6 @@
 """Chooses the points whose replays promise the most, from the screen and from what the replays have shown."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -27,15 +27,13 @@ class Planner:
         self._screen = Screen(space, question)
         self._catalogue = self._survey(np.random.default_rng([space.optimizer.seed, 0]))
 
-    def plan(
-        self, history: History, rng: np.random.Generator, count: int, take: Callable[[Point], bool]
-    ) -> list[Point]:
-        """Up to `count` points, the most promising first. `take` claims a point, or says that it cannot be had."""
+    def plan(self, history: History, rng: np.random.Generator, count: int) -> Iterator[Point]:
+        """Untried points, the most promising first, of which about `count` will be wanted."""
         rows = history.window()
         seen, signals = self._screen(history.points[rows]), history.signals[rows]
-        pool = self._pool(history, rng, count)
+        pool = self._pool(history, rng, min(count, CATALOGUE // 2))
         if not len(pool):
-            return []
+            return
         forecast = Forecast(self._question, seen, signals, pool, rng)
         drawn = Outcomes(self._question, forecast.draws(), pool.gpus, pool.cost_per_hour)
         known = history.outcomes(rows)
@@ -46,17 +44,10 @@ class Planner:
         best = known.merit(known.worth(scales, rays)).max(axis=1, initial=0.0)
         promise = drawn.promise(worth) * works
         promise = (promise / np.maximum(best, promise.max(axis=1) + 1e-30)[:, None]) ** 2
-        chosen = []
-        for row in _choose(drawn.merit(worth) * works, best, self._summary(promise), forecast.gaps, pool.features):
-            if take(point := tuple(pool.points[row].tolist())):
-                chosen.append(point)
-            if len(chosen) == count:
-                break
-        return chosen
-
-    def _summary(self, promise: Floats) -> Floats:
-        """Over the draws. A point need only be good along one ray of a front."""
-        return np.asarray(promise.mean(axis=0) if len(self._question.goals) == 1 else promise.max(axis=0))
+        # A point need only be good along one ray of a front.
+        promise = promise.mean(axis=0) if len(scales) == 1 else promise.max(axis=0)
+        for row in _choose(drawn.merit(worth) * works, best, promise, forecast.gaps, pool.features):
+            yield tuple(pool.points[row].tolist())
 
     def unpriced(self, history: History, rng: np.random.Generator) -> Iterator[Point]:
         """Points with a kind of worker that has no measurements, unless its failure is already on record."""

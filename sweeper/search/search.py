@@ -135,13 +135,15 @@ class Search:
         history, algorithm = self._history, self._optimizer.algorithm
         rng = np.random.default_rng([self._optimizer.seed, 1, history.count])
         numbers = range(history.count, history.count + self._round_size)
-        planned = self._plan(numbers, rng) if algorithm == "bayesian" else {}
-        learns = algorithm in ("tpe", "nsga2") or (algorithm == "bayesian" and any(map(_is_for_tpe, numbers)))
+        screens = algorithm == "bayesian"
+        planned = self._planner.plan(history, rng, len(numbers)) if screens else iter(())
+        learns = algorithm in ("tpe", "nsga2") or (screens and any(map(_is_for_tpe, numbers)))
         study = create_study(self._space, make_sampler(algorithm if learns else "random", int(rng.integers(2**32))))
         if learns:
             study.add_trials(frozen_trials(self._space, self._parameters, history, history.window(0.25).tolist()))
         for number in numbers:
-            point = planned.get(number)
+            unpriced = self._planner.unpriced(history, rng) if screens and number % PERIOD == 1 else ()
+            point = None if _is_for_tpe(number) else next(filter(self._take, itertools.chain(unpriced, planned)), None)
             if point is None and algorithm != "grid":
                 trial = study.ask()
                 if self._take(suggested := self._parameters.suggest(trial)):
@@ -159,21 +161,10 @@ class Search:
                 self._parameters.fix(trial, point)
                 yield point, trial
 
-    def _plan(self, numbers: range, rng: np.random.Generator) -> dict[int, Point]:
-        """The screen's points, by trial number. The numbers left out are TPE's."""
-        planned: dict[int, Point] = {}
-        for number in numbers:
-            if number % PERIOD == 1:
-                point = next(filter(self._take, self._planner.unpriced(self._history, rng)), None)
-                planned |= {number: point} if point else {}
-        slots = [number for number in numbers if number not in planned and not _is_for_tpe(number)]
-        points = self._planner.plan(self._history, rng, len(slots), self._take) if slots else []
-        return planned | dict(zip(slots, points, strict=False))
-
     def _take(self, point: Point) -> bool:
         if point in self._history.tried or not self._space.allows(point):
             return False
-        self._history.tried.add(point)
+        self._history.claim(point)
         return True
 
     def _instead(self, point: Point, rng: np.random.Generator) -> Point | None:

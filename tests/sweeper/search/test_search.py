@@ -57,7 +57,7 @@ def test_a_resumed_search_is_an_undisturbed_longer_one(algorithm, known):
     assert len(set(keys(whole))) == 112
     assert [proposal.number for proposal, _ in whole] == list(range(112))
     assert keys(run(space(9), known=known)) == keys(whole[:9])
-    for stop, whole_rounds in ((71, 66), (103, 96)):
+    for stop, whole_rounds in ((71, 60), (103, 96)):
         search = Search(space(112))
         stored = [(proposal.key, Verdict(**json.loads(json.dumps(asdict(verdict))))) for proposal, verdict in whole]
         assert search.restore(stored[:stop]) == whole_rounds
