@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import least_squares
 
+from simcore.accuracy.terms import fit_id
 from simcore.calibration.measurement import Measurement
 from simcore.calibration.record import (
     FORMAT,
@@ -41,7 +41,9 @@ _WHITEN = np.linalg.inv(np.linalg.cholesky(_COVARIANCE))
 _BOUNDS = np.array([*[np.log(MAX_SCALE) - 0.1] * 4, MAX_REQUEST_MS / _REQUEST_UNIT_MS - 1])
 # A replay jumps where requests change order, so slopes are taken over a wide step.
 _STEP = 0.05
-_ROUNDS = 8
+_ROUNDS = 6
+_SETTLED = 0.5  # a gain in squared standard errors that is not worth another round
+_OUTLIER = 2.0  # standard errors, past which a miss counts linearly
 _IMPLAUSIBLE_RATIO = 5.0
 
 
@@ -116,6 +118,7 @@ def calibrate(
         model=engine.model,
         hardware=sorted({engine.hardware_of(role) for role in roles}),
         backend=engine.backend,
+        op_level_fit=fit_id(),
         factors=Factors(**{name: round(value, 4) for name, value in _factors(unknowns)}),
         error_before=_errors(before, measured),
         error_held_out=_errors(held_out, measured) if folds else None,
@@ -141,22 +144,35 @@ def _folds(runs: Sequence[Measurement]) -> list[list[int]]:
 
 
 def _fit(points: Sequence[_Point]) -> Floats:
+    """Gauss-Newton. Replays are what costs time, so each set of slopes serves a whole robust linear fit."""
+
     def misfit(unknowns: Floats) -> Floats:
         return np.concatenate([point.residuals(unknowns) for point in points])
 
-    def residuals(unknowns: Floats) -> Floats:
-        return np.concatenate([misfit(unknowns), _WHITEN @ unknowns])
+    def loss(unknowns: Floats) -> float:
+        return float(2 * _OUTLIER * np.hypot(_OUTLIER, misfit(unknowns)).sum() + np.square(_WHITEN @ unknowns).sum())
 
-    def slopes(unknowns: Floats) -> Floats:
-        steps = _STEP * np.eye(len(unknowns))
-        return np.vstack(
-            [np.transpose([misfit(unknowns + step) - misfit(unknowns) for step in steps]) / _STEP, _WHITEN]
-        )
+    unknowns = np.zeros(len(_BOUNDS))
+    for _ in range(_ROUNDS):
+        residuals = misfit(unknowns)
+        slopes = np.transpose([misfit(unknowns + step) - residuals for step in _STEP * np.eye(len(unknowns))]) / _STEP
+        move = _linear_move(unknowns, residuals, slopes)
+        trials = ((unknowns + share * move).clip(-_BOUNDS, _BOUNDS) for share in (1, 0.5, 0.2))
+        better = next((trial for trial in trials if loss(trial) < loss(unknowns)), unknowns)
+        gain, unknowns = loss(unknowns) - loss(better), better
+        if gain < _SETTLED:
+            break
+    return unknowns
 
-    # The robust loss keeps one run with a cold start from bending the rest.
-    start, bounds = np.zeros(len(_BOUNDS)), (-_BOUNDS, _BOUNDS)
-    result = least_squares(residuals, start, slopes, bounds, loss="soft_l1", f_scale=2, ftol=1e-2, max_nfev=_ROUNDS)
-    return np.asarray(result.x)
+
+def _linear_move(unknowns: Floats, residuals: Floats, slopes: Floats) -> Floats:
+    """Reweighted least squares, so that one run with a cold start does not bend the rest."""
+    move = np.zeros(len(unknowns))
+    for _ in range(20):
+        weights = np.sqrt(_OUTLIER / np.hypot(_OUTLIER, residuals + slopes @ move))
+        matrix = np.vstack([weights[:, None] * slopes, _WHITEN])
+        move = np.linalg.lstsq(matrix, -np.concatenate([weights * residuals, _WHITEN @ unknowns]))[0]
+    return move
 
 
 def _factors(unknowns: Floats) -> Factors:

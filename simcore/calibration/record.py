@@ -10,6 +10,7 @@ from typing import Annotated, Any, Final, Literal
 from pydantic import Field
 
 from simcore import files
+from simcore.accuracy.terms import fit_id
 from simcore.config.base import Backend, NonNegative, Role, Section
 from simcore.config.engine import Engine
 from simcore.config.messages import validate
@@ -56,6 +57,8 @@ class Calibration(Section):
     model: str
     hardware: list[str]
     backend: Backend
+    op_level_fit: str
+    """Names the bundled terms that the factors multiply."""
     factors: Factors
     error_before: Errors
     error_held_out: Errors | None
@@ -98,6 +101,10 @@ def _apply(calibration: Calibration, engine: Engine, role: Role, plan: RolePlan)
     warnings = list(plan.warnings)
     if engine.model != calibration.model:
         warnings.append(f"`engine.calibration` was measured on {calibration.model}, and may not carry to this model")
+    if calibration.op_level_fit != fit_id():
+        warnings.append(
+            "`engine.calibration` was fitted to another release's `op_level`; run `sweeper calibrate` again"
+        )
     used = {"path": engine.calibration, **calibration.factors.model_dump()}
     return replace(
         scaled(engine, role, plan, calibration.factors),
@@ -117,6 +124,6 @@ def _load(path: Path, _version: Hashable) -> Calibration:
         raise CalibrationError(f"{path}: not a calibration; name a file that `sweeper calibrate` wrote")
     if raw.get("format_version") != FORMAT_VERSION:
         raise CalibrationError(
-            f"{path}: has format version {raw.get('format_version')}, and this Sweeper reads {FORMAT_VERSION}; {again}"
+            f"{path}: has format version {raw.get('format_version')!r}, and this Sweeper reads {FORMAT_VERSION}; {again}"
         )
     return validate(Calibration, raw, str(path))

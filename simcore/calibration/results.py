@@ -16,8 +16,8 @@ from simcore.text import read_text
 
 AIPERF_RESULT = "profile_export_aiperf.json"
 
-_BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
-_JSON_START = re.compile(r'[\s\[]*\{\s*"')
+_BETWEEN_RECORDS = re.compile(r"(?:[\s,\[\]]|(?:#|//).*)*+")
+_JSON_START = re.compile(_BETWEEN_RECORDS.pattern + r'\{\s*"')
 _MS_PER_UNIT = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "sec": 1e3, "s": 1e3}
 
 Record = dict[str, Any]
@@ -77,8 +77,9 @@ def _from_bench_serve(record: Record, source: str) -> Measurement:
     output_tokens = _number(record, "total_output_tokens", completed, MAX_TOKENS * completed) / completed
     unlimited = record.get("request_rate") in (None, "inf", "Infinity", math.inf)
     lengths = None
-    if str(record.get("dataset_name")).startswith("random") and record.get("random_range_ratio") not in (None, 1):
-        ratio = _number(record, "random_range_ratio", 0, 1)
+    is_random = str(record.get("dataset_name")).startswith("random")
+    ratio = _optional(record, "random_range_ratio", 0, 1) if is_random else None
+    if ratio is not None and ratio < 1:
         lengths = {
             f"{side}_tokens": spread_below(_number(record, f"random_{side}_len", 1, MAX_TOKENS), ratio)
             for side in ("input", "output")

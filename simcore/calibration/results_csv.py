@@ -1,6 +1,7 @@
 """Reads benchmark results from a plain table, one load point to a row."""
 
 import math
+import re
 
 import numpy as np
 
@@ -33,7 +34,7 @@ _SECONDS_AT_A_RATE = 60
 
 def read_csv(text: str, source: str, engine: Engine) -> list[Measurement]:
     header = find_header(text, [name for names in _NAMES.values() for name in names]).names
-    if not header:
+    if not any(fold(name) in header for key in ("ttft_ms", "tpot_ms") for name in _NAMES[key]):
         raise CalibrationError(
             f"{source}: neither a benchmark client's JSON result nor a CSV with the columns {', '.join(_REQUIRED)} "
             "and concurrency or requests_per_second; of AIPerf's files, name profile_export_aiperf.json"
@@ -76,6 +77,9 @@ def _positive(table: Table, name: str, whole: bool, highest: float) -> list[floa
         return [None] * len(table)
     if name in _NAMES["requests_per_second"]:
         table.columns[name] = ["" if cell.lower() == "inf" else cell for cell in table.texts(name)]
+    # Lengths may be means, but in a file that is split at commas, "1,024" is no fraction.
+    if highest == MAX_TOKENS and table.delimiter == ",":
+        table.columns[name] = [re.sub(r"(?<=\d),(?=\d{3}\b)", "", cell) for cell in table.texts(name)]
     values = table.integers(name, blank=1) if whole else table.numbers(name, blank=1)
     wanted = "above 0" if highest > MAX_TOKENS else f"above 0 and at most {highest:,}"
     table.require(name, (values > 0) & (values <= highest), wanted)

@@ -1,0 +1,136 @@
+import json
+import random
+from dataclasses import replace
+
+import pytest
+
+import simcore
+from simcore.accuracy.terms import fit_id
+from simcore.calibration import CalibrationError
+from simcore.calibration.fit import calibrate
+from simcore.calibration.measurement import Measurement
+from simcore.calibration.record import Factors, scaled
+from simcore.config import Deployment
+from simcore.replay.cost import Batch
+from simcore.timing.roles import plan_engine
+from tests import fpm_tables
+
+ENGINE = {"model": "Qwen/Qwen3-32B", "hardware": "h200_sxm", "workers": {"aggregated": {"parallelism": {"tensor": 2}}}}
+BASE = Deployment.model_validate({"engine": ENGINE})
+SERVER = {"floor": 1.4, "decode": 1.1, "prefill": 1.25, "request_ms": 40.0}
+
+
+def write(path, factors, **keys):
+    measured_on = {"model": ENGINE["model"], "hardware": ["h200_sxm"], "backend": "vllm", "op_level_fit": fit_id()}
+    content = {"format": "sweeper-calibration", "format_version": 1, "factors": factors, **measured_on}
+    path.write_text(json.dumps({**content, "error_before": {}, "error_held_out": None, "points": [], **keys}))
+    return str(path)
+
+
+def predict(calibration, prompt=1024, clients=4, engine=ENGINE):
+    source = {"type": "synthetic", "input_tokens": prompt, "output_tokens": 128}
+    traffic = {"source": source, "load": {"concurrency": clients}, "stop": {"requests": 5 * clients}}
+    return simcore.predict({"engine": {**engine, "calibration": calibration}, "traffic": traffic})
+
+
+def measure(calibration, prompt, clients):
+    metrics = predict(calibration, prompt, clients).metrics
+    return Measurement("run", 5 * clients, prompt, 128, metrics["mean_ttft_ms"], metrics["mean_tpot_ms"], clients)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """A calibration that plays the real server."""
+    return write(tmp_path_factory.mktemp("server") / "server.json", SERVER)
+
+
+@pytest.fixture(scope="module")
+def runs(server):
+    return [measure(server, *load) for load in ((512, 1), (512, 32), (4096, 2), (4096, 16), (1024, 8))]
+
+
+def test_a_fit_carries_to_a_load_that_was_not_measured(server, runs, tmp_path):
+    calibration, warnings = calibrate(BASE, runs)
+    assert min(calibration.error_before.tpot, calibration.error_before.ttft) > 15
+    assert calibration.error_held_out.tpot < 3
+    assert calibration.error_held_out.ttft < 8
+    assert not warnings
+    (tmp_path / "fitted.json").write_text(calibration.model_dump_json())
+    fitted, real = (predict(path, 2048, 24).metrics for path in (str(tmp_path / "fitted.json"), server))
+    for metric in ("mean_tpot_ms", "mean_ttft_ms"):
+        assert fitted[metric] == pytest.approx(real[metric], rel=0.05)
+
+
+def test_a_held_out_prediction_does_not_depend_on_its_own_measurement(runs):
+    def held_out(repeats):
+        return calibrate(BASE, [*repeats, *runs[1:3]])[0].points[0]["mean_tpot_ms"]["held_out"]
+
+    slow = replace(runs[0], tpot_ms=3 * runs[0].tpot_ms)
+    assert held_out([runs[0], runs[0]]) == held_out([slow, slow])
+
+
+def test_one_load_point_is_fitted_but_claims_no_held_out_error(runs):
+    calibration, warnings = calibrate(BASE, [replace(runs[0], model="other/model", failed=2)])
+    times = calibration.points[0]["mean_tpot_ms"]
+    assert times["fitted"] == pytest.approx(times["measured"], rel=0.03)
+    assert calibration.error_held_out is None
+    assert all(part in " ".join(warnings) for part in ("2 requests failed", "other/model", "cannot be held out"))
+
+
+def test_a_run_that_the_yaml_could_not_serve_is_refused(runs):
+    short = Deployment.model_validate({"engine": {**ENGINE, "context_length": 256}})
+    with pytest.raises(CalibrationError, match=r"run: .*context_length"):
+        calibrate(short, runs)
+
+
+def test_only_op_level_is_calibrated(server, runs):
+    with pytest.raises(CalibrationError, match="no role uses it"):
+        calibrate(Deployment.model_validate({"engine": fpm_tables.engine()}), runs)
+    calibrated, plain = (predict(path, engine=fpm_tables.engine()) for path in (server, None))
+    assert calibrated.metrics == plain.metrics
+    assert any("`engine.calibration` is not applied" in warning for warning in calibrated.warnings)
+
+
+@pytest.mark.parametrize(
+    ("change", "applied"),
+    [({"hardware": "h100_sxm"}, False), ({"backend": "sglang"}, False), ({"model": "Qwen/Qwen3-32B-FP8"}, True)],
+)
+def test_a_calibration_from_elsewhere_is_warned_about(server, change, applied):
+    calibrated, plain = (predict(path, engine=ENGINE | change) for path in (server, None))
+    assert (calibrated.metrics != plain.metrics) == applied
+    assert ("calibration" in calibrated.to_dict()["performance_model_metadata"]["aggregated"]) == applied
+    assert any("`engine.calibration`" in warning for warning in calibrated.warnings)
+
+
+@pytest.mark.parametrize(
+    ("factors", "keys", "message"),
+    [
+        ({}, {"format_version": 2}, "format version 2"),
+        ({}, {"format": 0}, "not a calibration"),
+        ({"floor": -1}, {}, "factors.floor"),
+    ],
+)
+def test_a_bad_calibration_is_refused(tmp_path, factors, keys, message):
+    with pytest.raises(simcore.errors.SweeperError, match=f"bad.json: .*{message}"):
+        predict(write(tmp_path / "bad.json", factors, **keys))
+
+
+def test_a_calibration_of_other_terms_asks_to_be_fitted_again(server, tmp_path):
+    stale = write(tmp_path / "stale.json", SERVER, op_level_fit="earlier")
+    assert any("`sweeper calibrate` again" in warning for warning in predict(stale).warnings)
+    assert not any("calibrat" in warning for warning in predict(server).warnings)
+
+
+def test_equal_factors_scale_every_step_alike():
+    engine, plans = plan_engine(BASE.engine)
+    plan, rng = plans["aggregated"], random.Random(0)
+    doubled = scaled(engine, "aggregated", plan, Factors(floor=2.0, decode=2.0, prefill=2.0)).cost
+    for _ in range(300):
+        batch = Batch()
+        batch.chunks = rng.choice([0, 1, 3])
+        batch.prefill_tokens = batch.chunks * rng.randint(1, 2000)
+        batch.decodes = batch.decode_tokens = rng.randint(not batch.chunks, 40)
+        batch.kv_tokens = batch.decodes * rng.randint(2, 9000)
+        batch.group_tokens = batch.peak_tokens = batch.prefill_tokens + batch.decodes
+        batch.group_prefills = batch.chunks > 0
+        assert doubled.step_ms(batch) == pytest.approx(2 * plan.cost.step_ms(batch), rel=1e-3)
