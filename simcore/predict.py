@@ -1,8 +1,10 @@
 """Wires configuration, timing, traffic, replay and metrics into one prediction."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from simcore.accuracy.intervals import intervals
 from simcore.config import Deployment, validate
 from simcore.config.source import TraceSource
 from simcore.metrics.prediction import Prediction
@@ -36,4 +38,5 @@ def _replay(deployment: Deployment, capture: bool) -> Prediction:
         capacity_tokens=ranks * plans[role].kv_blocks * last.kv_cache.block_size,
     )
     resolved = deployment.model_copy(update={"engine": engine, "traffic": traffic.traffic})
-    return simulate(resolved, plans, traffic, capture)
+    prediction = simulate(resolved, plans, traffic, capture)
+    return replace(prediction, intervals=intervals(prediction))
