@@ -17,7 +17,7 @@ from sweeper.space.space import FREE, KINDS, REPLICAS, SearchSpace
 from sweeper.space.template import POLICY
 
 _LOAD_KEYS = ("concurrency", "requests_per_second", "sessions_per_second", "fraction", "speedup")
-_FLAGS = ("shared", "mixes", "affine", "balanced", "caches", "transfer_ms")
+_FLAGS = ("shared", "mixes", "balanced", "caches", "transfer_ms")
 _MEAN_WEIGHTS = np.diff(np.concatenate([[0], (LEVELS[1:] + LEVELS[:-1]) / 2, [1]]))
 # How far apart the two ends of a knob's domain are, beyond what the estimate knows of its effect.
 _KNOB_DISTANCES = {"max_batched_tokens": 0.0, "max_sequences": 0.0, "memory_fraction": 0.0, "block_size": 0.1}
@@ -100,7 +100,7 @@ class Screen:
                     "block_size": worker.kv_cache.block_size,
                     "shared": kind.role == "aggregated",
                     "mixes": engine.backend != "sglang",
-                    "affine": example.router.policy == "kv_router",
+                    "kv_router": example.router.policy == "kv_router",
                     "balanced": example.router.policy != "round_robin",
                     "caches": worker.kv_cache.prefix_caching,
                     "transfer_ms": _transfer_ms(engine, sent),
@@ -125,7 +125,17 @@ class Screen:
         drafts = np.cumprod(engine.speculation.acceptance_rates).sum() if engine.speculation else engine.nextn_accepted
         flags = {key: self._columns[key][kinds] for key in _FLAGS}
         prefill, decode = self._pool(points, 0), self._pool(points, 1)
+        flags["affinity"] = self._columns["kv_router"][kinds] * self._affinity(points)
         return Fleet(self._profiles.steps, prefill, decode, tokens_per_step=1.0 + (drafts or 0), **flags)
+
+    def _affinity(self, points: Ints) -> Any:
+        """The KV router weighs a cached prefix against the load of about one request, and its temperature blurs both."""
+        weights = dict(self._examples[0].router)
+        for column, knob in enumerate(self._space.free, FREE):
+            if knob.path[0] == "router":
+                weights[knob.path[-1]] = knob.numbers[points[:, column]]
+        pull = weights["overlap_score_credit"] * weights["prefill_load_scale"]
+        return pull / (pull + 0.5) / (1 + weights["temperature"])
 
     def _pool(self, points: Ints, side: int) -> Pool:
         kinds = points[:, KINDS[side]]

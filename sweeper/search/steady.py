@@ -41,7 +41,7 @@ class Fleet:
     decode: Pool
     shared: Floats  # 1 where one pool does both
     mixes: Floats  # 1 where a step with prompts decodes too
-    affine: Floats  # 1 where the router sends a prompt to its prefix
+    affinity: Floats  # 1 where the router always sends a prompt to its prefix
     balanced: Floats  # 1 where the router sees the load
     caches: Floats  # 1 where prefixes are cached
     transfer_ms: Floats  # for a token
@@ -95,7 +95,7 @@ class _Model:
         prefill, decode = fleet.prefill, fleet.decode
         self.count, self.span = demand.volume(load)
         self.clients = np.minimum(load, self.count) if demand.closed else self.count
-        scattered = np.where(fleet.affine, 1.0, prefill.ranks)
+        scattered = prefill.ranks ** (1 - fleet.affinity)
         self.reuse = np.minimum(fleet.caches * demand.reuse(scattered, 0.7 * prefill.kv_tokens * prefill.ranks), 0.99)
         self.prompt = demand.input * (1 - self.reuse)
         self.steps = max(demand.output / fleet.tokens_per_step, 1.0)
