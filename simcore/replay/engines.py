@@ -20,6 +20,9 @@ class Vllm(Scheduler):
         # Every running request gets its turn in every step, so the budget also bounds their number.
         self.max_sequences = min(spec.max_sequences, self.max_tokens // (1 + spec.drafts))
 
+    def _may_reserve(self) -> bool:
+        return self.rank.running < self.max_sequences
+
     def _fill(self, may_prefill: bool) -> None:
         self._make_room()
         self.budget -= self.decoding.size * (1 + self.spec.drafts)
@@ -70,9 +73,7 @@ class SgLang(Scheduler):
 
     def quiet_steps(self) -> int:
         # The ratio's decay may let a waiting request in at any step.
-        if self.blocked == BY_KV or self.rank.refused:
-            return 1
-        return super().quiet_steps()
+        return 1 if self.blocked == BY_KV else super().quiet_steps()
 
     def skip(self, steps: int, now: float) -> None:
         super().skip(steps, now)
@@ -121,7 +122,7 @@ class SgLang(Scheduler):
         pool = self.pool
         if not super()._fits(request, hits, in_use):
             return False
-        if pool.held == 0 or not self.spec.emits:
+        if pool.held == 0 or self.spec.role != "aggregated":
             return True
         ratio = max(self.ratio - _DECAY * self.scale * self.decayed, _LAST_RATIO * self.scale)
         held_back = ratio * self.decoding.tokens_to_go + self.batch_output

@@ -4,6 +4,7 @@ from typing import final
 
 from simcore.replay.containers import Chain
 from simcore.replay.kv_pool import KvPool
+from simcore.replay.records import UNBLOCKED
 from simcore.replay.request import Request
 from simcore.replay.spec import PoolSpec
 from simcore.replay.workload import Prefixes
@@ -22,7 +23,7 @@ class Rank:
         self.final_blocks = 0  # what the requests that hold KV here will hold at their longest
         # The decode side of a hand-off.
         self.reserving: Chain[Request] = Chain()  # wait for KV to receive their prompt into
-        self.refused = False  # whether the first of those has asked in vain
+        self.refused = UNBLOCKED  # why the first of those has asked in vain
         self.landed: Chain[Request] = Chain()  # their transfer ended during a step
         self.received: Chain[Request] = Chain()  # hold their prompt's KV, and wait for a slot
         # The prefill side.

@@ -106,15 +106,19 @@ class Scheduler:
                     self._end_chunk(request, now)
 
     def add_time(self, duration_ms: float) -> None:
-        self.usage.add_time(duration_ms, BY_KV if self.rank.refused else self.blocked)
+        self.usage.add_time(duration_ms, self.rank.refused or self.blocked)
 
     def reserve(self, request: Request) -> bool:
-        """Sets KV aside for a prompt that a prefill worker will send."""
+        """Sets KV aside for a prompt that a prefill worker will send. Preempted requests get KV first."""
         table = request.other_table
         hits, in_use = self.pool.match(table.path, request.prompt)
-        self.rank.refused = self.rank.waiting.size > 0 or not self._fits(request, hits, in_use)
-        if self.rank.refused:
+        if not self._may_reserve():
+            self.rank.refused = BY_SEQUENCES
             return False
+        if self.rank.waiting.size > 0 or not self._fits(request, hits, in_use):
+            self.rank.refused = BY_KV
+            return False
+        self.rank.refused = UNBLOCKED
         self.pool.admit(table, hits)
         self.pool.grow(table, request.prompt + self.spec.lookahead)
         self.rank.final_blocks += self._final_blocks(request)
@@ -141,6 +145,9 @@ class Scheduler:
         """Whether there is KV to admit a request that has `hits` cached blocks, `in_use` of them by others."""
         blocks = self.pool.blocks_for(request.known() + self.spec.lookahead) + self.pool.request_blocks
         return blocks - in_use <= self.pool.available
+
+    def _may_reserve(self) -> bool:
+        return True
 
     def _reusable(self, request: Request) -> int:
         # The last token is computed even on a full hit, because its logits give the next one.

@@ -174,3 +174,16 @@ def test_a_time_limit_counts_what_it_left_undone(tmp_path):
     assert [result.metrics[f"{kind}_requests"] for kind in ("num", "completed", "unfinished")] == [2, 1, 1]
     assert result.metrics["duration_ms"] == P + D
     assert any("1 of 3 requests were not sent" in warning for warning in result.warnings)
+
+
+def test_op_level_spreads_a_burst_unless_told_not_to():
+    def run(**scheduler):
+        return predict(clients(64, 640, 1000, 100), {"scheduler": scheduler})
+
+    def tokens_a_step(result):
+        return result.sections["utilization"]["aggregated"]["mean_prefill_tokens"]
+
+    spread, full = run(), run(spread_bursts=False)
+    assert tokens_a_step(spread) < tokens_a_step(full)
+    assert any("spread_bursts" in warning for warning in spread.warnings)
+    assert not any("spread_bursts" in warning for warning in full.warnings)
