@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from sys import intern
 
 import numpy as np
 from numpy.typing import NDArray
@@ -150,7 +151,7 @@ def read_table(
                 cells += [""] * (width - len(cells))
             table.lines.append(start)
             for index, column in picks:
-                column.append(cells[index])
+                column.append(intern(cells[index]))  # a long trace repeats most of its cells
     except csv.Error as problem:
         raise error(f"{source}, line {line + 1}: {problem}; check its quotes") from None
     return table

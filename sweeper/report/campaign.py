@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from simcore.config import dump_yaml
+from simcore.config import as_mapping, dump_yaml
 from sweeper.ledger import STATUSES, Candidate, End, Ledger
 from sweeper.report.campaign_charts import front_chart, objectives_chart, progress_chart
 from sweeper.report.page import render
@@ -37,7 +37,6 @@ def campaign_report(space: SearchSpace, ledger: Ledger, end: End) -> str:
     leaders = [ledger[end.leaders[rank - 1]] for rank in ranks]
     served = bool(survey.serves.any())
     best = leaders[0] if served and leaders else _nearest_miss(survey, ledger)
-    example = best or next(iter(ledger.values()), None)
 
     sized = not (end.pareto or space.optimization.sizes_fleet)
 
@@ -60,7 +59,7 @@ def campaign_report(space: SearchSpace, ledger: Ledger, end: End) -> str:
         title=ledger.start.name,
         date=f"{datetime.fromtimestamp(ledger.start.time_ms / 1000, UTC):%Y-%m-%d %H:%M} UTC",
         answer=_answer(leaders, end, goals) if served and leaders else _no_answer(best, len(ledger)),
-        facts=dict(_facts(space, end, example)),
+        facts=dict(_facts(space, end)),
         complete=end.complete,
         tiles=list(tiles(best.metrics, best.intervals, best.gpus)) if best and not (end.pareto and served) else [],
         charts=charts,
@@ -131,9 +130,8 @@ def _no_answer(miss: Candidate | None, evaluated: int) -> str:
     return f"No candidate meets the SLA. The nearest is {_described(miss)} at {params(miss)['load']}: {miss.reason}."
 
 
-def _facts(space: SearchSpace, end: End, example: Candidate | None) -> Iterator[tuple[str, str]]:
-    if example:
-        yield "Traffic", source_words(example.deployment["traffic"]["source"])
+def _facts(space: SearchSpace, end: End) -> Iterator[tuple[str, str]]:
+    yield "Traffic", source_words(as_mapping(space.branches[0].example.traffic.source))
     if space.evaluation.sla.is_set:
         yield "SLA", sla_words(space.evaluation.sla)
     yield "Goal", f"{space.optimization.target}, within {plural(space.most_gpus, 'GPU')}"

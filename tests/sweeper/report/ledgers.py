@@ -1,0 +1,79 @@
+"""Real searches, run in this process, as ledgers to report on."""
+
+from dataclasses import asdict
+
+import simcore
+from simcore.config import Deployment, validate
+from simcore.errors import SweeperError
+from sweeper.ledger import STATUSES, End, Ledger, Start
+from sweeper.search import Search, Verdict, judge, rank
+from sweeper.space import SearchSpace
+from sweeper.workers.outcomes import failure, replayed, unreplayed
+
+
+def search(target="goodput_per_gpu", sla=None, **optimization):
+    scheduler = {"max_batched_tokens": 8192, "max_sequences": {"choices": [256, 512]}}
+    return {
+        "engine": {
+            "model": "Qwen/Qwen3-32B-FP8",
+            "hardware": "h200_sxm",
+            "backend": "vllm",
+            "workers": {"aggregated": {"scheduler": scheduler}},
+        },
+        "traffic": {
+            "source": {"type": "synthetic", "input_tokens": 1000, "output_tokens": 100},
+            "load": {"concurrency": {"choices": [1, 8, 64]}},
+            "stop": {"requests_per_load_unit": 3},
+        },
+        "evaluation": {"sla": sla or {"itl_ms": 20, "attainment": 0.9}},
+        "optimization": {"target": target, "constraints": {"max_candidate_gpus": 4}, **optimization},
+        "optimizer": {"algorithm": "grid", "max_trials": 100},
+    }
+
+
+def replay_all(space):
+    candidates, study = [], Search(space)
+    while batch := study.ask():
+        candidates += [_replay(proposal, space) for proposal in batch]
+        study.tell([Verdict(**candidate.verdict) for candidate in candidates[-len(batch) :]])
+    return candidates
+
+
+def _replay(proposal, space):
+    trial = {"number": proposal.number, "knobs": proposal.knobs}
+    try:
+        prediction = simcore.predict(proposal.deployment)
+    except SweeperError as error:
+        return unreplayed(validate(Deployment, proposal.deployment), verdict=failure(error), **trial)
+    return replayed(prediction, verdict=asdict(judge(prediction, space.optimization)), **trial)
+
+
+def campaign(folder, raw, edit=lambda candidates: candidates, name="search", complete=True):
+    """The arguments of `campaign_report`. `edit` may change the candidates before they are recorded."""
+    space = SearchSpace.from_mapping(raw)
+    path = folder / "ledger.jsonl"
+    path.write_bytes(Start(command="recommend", name=name, config=raw).line())
+    ledger, verdicts = Ledger(path, writable=True), []
+    list(ledger.scan())
+    for candidate in edit(replay_all(space)):
+        ledger.append(candidate)
+        verdicts.append(Verdict(**candidate.verdict))
+    counts = {status: sum(verdict.status == status for verdict in verdicts) for status in STATUSES}
+    end = End(
+        complete=complete,
+        counts={"evaluated": len(verdicts), **counts},
+        leaders=rank(verdicts, space.optimization),
+        pareto=space.optimization.target == "pareto",
+    )
+    return space, ledger, end
+
+
+def multiplied(candidates, count, rng):
+    """`count` copies of real candidates, scattered so that no two are drawn in one place."""
+    for number in range(count):
+        candidate, scale = rng.choice(candidates), rng.uniform(0.3, 1)
+        metrics = dict(candidate.metrics)
+        metrics["output_throughput_tok_s"] *= scale
+        metrics["mean_output_token_throughput_per_user"] *= rng.uniform(0.3, 1)
+        verdict = candidate.verdict | {"score": candidate.score and candidate.score * scale}
+        yield candidate.model_copy(update={"number": number, "metrics": metrics, "verdict": verdict})

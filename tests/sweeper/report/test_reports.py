@@ -1,0 +1,147 @@
+import html
+import random
+import re
+
+import matplotlib
+import pytest
+
+import simcore
+from sweeper.ledger import Candidate
+from sweeper.report import campaign_report, prediction_report
+from sweeper.report.survey import Survey
+from sweeper.summary import params
+from sweeper.text import figure
+from tests.sweeper.report.ledgers import campaign, multiplied, search
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub(r"<(style|script)\b.*?</\1>|<[^>]+>", " ", page, flags=re.DOTALL)).split())
+
+
+def heading(page):
+    return html.unescape(re.search(r"<h1>(.*)</h1>", page)[1])
+
+
+def deployment(worker=None, **engine):
+    workers = {"aggregated": worker or {}}
+    return {"engine": {"model": "Qwen/Qwen3-32B-FP8", "hardware": "h200_sxm", "workers": workers, **engine}}
+
+
+def surveyed(scores, **knobs):
+    candidates = [
+        Candidate(
+            number=number,
+            gpus=knobs.get("gpus", [1] * len(scores))[number],
+            verdict={"status": "failed" if score is None else "feasible", "score": score},
+            knobs={name: values[number] for name, values in knobs.items()},
+            deployment={"engine": {}},
+        )
+        for number, score in enumerate(scores)
+    ]
+    return Survey(candidates, [])
+
+
+def test_a_campaign_opens_with_its_winner_and_has_every_part(tmp_path):
+    space, ledger, end = campaign(tmp_path, search())
+    page, best = campaign_report(space, ledger, end), ledger[end.leaders[0]]
+    for told in ("Serve Qwen/Qwen3-32B-FP8 with vLLM", params(best)["load"], f"{figure(best.score)} goodput tok/s/GPU"):
+        assert told in heading(page)
+    for told in ("90% intervals", "rank 1", "best so far", "traffic.load.concurrency", "TPOT ≤ 20 ms for 90%"):
+        assert told in words(page)
+    assert f"infeasible sla_constraint {end.counts['infeasible']} " in words(page)
+    assert page == campaign_report(space, ledger, end)
+
+
+def test_a_front_is_told_from_end_to_end_in_its_own_objectives(tmp_path):
+    space, ledger, end = campaign(tmp_path, search("pareto", objectives=["throughput", "p99_ttft_ms", "gpus"]))
+    page = campaign_report(space, ledger, end)
+    assert f"has {len(end.leaders)} deployments" in heading(page)
+    assert figure(ledger[end.leaders[-1]].objectives["p99_ttft_ms"]) in heading(page)
+    assert "GPUs (lower is better)" in words(page)
+
+
+def test_a_latency_target_is_shown_as_a_latency_and_not_as_its_negative(tmp_path):
+    space, ledger, end = campaign(tmp_path, search("ttft"))
+    ttft = figure(ledger[end.leaders[0]].metrics["mean_ttft_ms"])
+    text = words(campaign_report(space, ledger, end))
+    assert f"gives {ttft} mean TTFT ms" in text and f"-{ttft}" not in text
+
+
+@pytest.mark.parametrize("sla", [{"itl_ms": 0.5, "attainment": 0.9}, {"itl_ms": 0.5}], ids=["infeasible", "no goodput"])
+def test_when_nothing_meets_the_sla_the_nearest_miss_is_the_answer(tmp_path, sla):
+    page = campaign_report(*campaign(tmp_path, search(sla=sla)))
+    assert heading(page).startswith("No candidate meets the SLA. The nearest is vLLM on 4 h200_sxm GPUs, as 1 TP4")
+
+
+def test_a_campaign_of_failures_or_of_nothing_still_has_a_report(tmp_path):
+    raw = search()
+    raw["engine"]["forward_model"] = "fpm"
+    page = campaign_report(*campaign(tmp_path, raw))
+    assert heading(page).startswith("No candidate is feasible")
+    assert re.search(r"failed replay_runtime \d+ PerfDataNotAvailableError", words(page))
+    page = campaign_report(*campaign(tmp_path, search(), lambda _: [], complete=False))
+    assert heading(page) == "No candidate was replayed." and "stopped early" in page
+
+
+def test_the_page_does_not_grow_with_the_campaign(tmp_path):
+    page = campaign_report(*campaign(tmp_path, search(), lambda found: multiplied(found, 6000, random.Random(0))))
+    assert "6,000 of" in page and page.count("<use") < 3500
+
+
+def test_the_knob_that_decides_comes_first_and_a_knob_of_unique_values_explains_nothing():
+    rng = random.Random(0)
+    decisive, idle = [rng.choice("abc") for _ in range(300)], [rng.random() for _ in range(300)]
+    scores = [{"a": None, "b": 5 + rng.random(), "c": 9 + rng.random()}[value] for value in decisive]
+    first, second = surveyed(scores, idle=idle, decisive=decisive).effects()
+    assert (first.knob, second.knob) == ("decisive", "idle")
+    assert first.share > 0.85 and second.share < 0.05
+    assert dict(first.best)["c"] == max(filter(None, scores))
+
+
+def test_a_size_is_listed_only_if_it_beats_every_smaller_one():
+    assert surveyed([5, 7, 6, 9, None, 8], gpus=[1, 1, 2, 4, 3, 8]).best_by_size(9) == [1, 3]
+
+
+def test_a_prediction_shows_latency_load_steps_and_memory():
+    before = dict(matplotlib.rcParams.find_all("svg|font"))
+    prediction = simcore.predict(deployment() | {"evaluation": {"sla": {"ttft_ms": 300}}}, capture=True)
+    page = prediction_report(prediction)
+    assert f"gives {figure(prediction.metrics['output_throughput_tok_s'])} output tokens a second" in heading(page)
+    weights = prediction.sections["memory"]["aggregated"]["weights_bytes"] / 2**30
+    for told in (prediction.bottleneck, "Share of requests", "Simulated seconds", "attention", f" {weights:.1f} "):
+        assert told in words(page)
+    assert dict(matplotlib.rcParams.find_all("svg|font")) == before
+
+
+@pytest.mark.parametrize(
+    ("config", "told"),
+    [
+        (deployment(context_length=16), "completes no request"),
+        (
+            deployment(
+                {
+                    "timing": {"type": "fixed", "prefill_ms": 0, "decode_ms": 1},
+                    "kv_cache": {"capacity": {"type": "fixed", "blocks": 100}},
+                }
+            ),
+            "with fixed timing",
+        ),
+        (
+            deployment()
+            | {"traffic": {"source": {"type": "synthetic", "output_tokens": 1}, "load": {}, "stop": {"requests": 1}}},
+            "1 completed",
+        ),
+        (
+            deployment()
+            | {
+                "traffic": {"source": {"type": "synthetic"}, "load": {"type": "max_sustainable"}},
+                "evaluation": {"sla": {"ttft_ms": 500}, "gpu_hour_prices": {"h200_sxm": 3}},
+            },
+            "requests a second within the SLA",
+        ),
+    ],
+    ids=["all rejected", "no hardware", "one token", "max sustainable"],
+)
+@pytest.mark.filterwarnings("error")
+def test_unusual_predictions_have_a_report(config, told):
+    assert told in words(prediction_report(simcore.predict(config, capture=True)))
