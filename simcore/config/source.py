@@ -120,7 +120,7 @@ class TraceSource(Section):
     format: TraceFormat | None = None
     """Unset detects it."""
     block_size: Tokens | None = None
-    """Tokens in each hash of the trace. Unset takes the file's own, or else 512, and 16 for `qwen_bailian`."""
+    """Tokens for each hash. The default is 512, and 16 for `qwen_bailian`. A file that states its own wins."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -22,7 +22,7 @@ def read_agentic_mooncake(rows: Iterable[Row], reading: Reading) -> Trace:
     if versioned and first.fields.get("version") not in (2, "2"):
         raise first.fail(f"only `version: 2` of `{SCHEMA}` is supported")
     if versioned:
-        reading.adopt_block_size(first.tokens("block_size"), reading.source)
+        reading.adopt_block_size(first.tokens("block_size"), first.line)
 
     by_id: dict[str, Request] = {}
     needs: dict[Request, list[_Need]] = {}

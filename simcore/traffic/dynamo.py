@@ -34,7 +34,7 @@ def read_dynamo(rows: Iterable[Row], reading: Reading) -> Trace:
         name = fields.label("request_id")
         if name in by_id:
             raise event.fail(f"`request_id` {name!r} came before; remove the repeat")
-        request = by_id[name] = _request(fields, reading)
+        request = by_id[name] = _request(fields, reading, is_first=not by_id)
         if event.has("agent_context"):
             context = event.part("agent_context")
             request.session_id = context.label("session_id")
@@ -72,10 +72,15 @@ def _why_skipped(event: Row) -> str | None:
     return None if request.part("replay").tokens("input_length") else NO_PROMPT
 
 
-def _request(fields: Row, reading: Reading) -> Request:
+def _request(fields: Row, reading: Reading, is_first: bool) -> Request:
     replay = fields.part("replay")
     block_size, tokens = replay.tokens("trace_block_size"), replay.tokens("input_length")
-    reading.adopt_block_size(block_size, f"{replay.source}, line {replay.line}")
+    if is_first:
+        reading.adopt_block_size(block_size, replay.line)
+    elif block_size != reading.block_size:
+        raise replay.fail(
+            f"has blocks of {block_size} tokens, and earlier rows of {reading.block_size}; split the trace"
+        )
     hashes = replay.hashes("input_sequence_hashes")
     if len(hashes) // HASH_BYTES < tokens // block_size:
         raise replay.fail(f"`input_length` is {tokens}, more than its hashes of {block_size} tokens hold")

@@ -49,10 +49,12 @@ class Reading:
     def fail(self, line: int, problem: str) -> TraceError:
         return TraceError(f"{self.source}, line {line}: {problem}")
 
-    def adopt_block_size(self, own: int, where: str) -> None:
-        if own == 0 or self.block_size not in (None, own):
-            fix = "one trace has one block size; remove `traffic.source.block_size` if it is set"
-            raise TraceError(f"{where}: has blocks of {own} tokens, not {self.block_size or '1 or more'}; {fix}")
+    def adopt_block_size(self, own: int, line: int) -> None:
+        """A file that states its block size is right, and AISimulate writes out a default beside such a file."""
+        if own == 0:
+            raise self.fail(line, "the block size must be at least 1")
+        if self.block_size not in (None, own):
+            self.warnings.append(f"traffic.source.block_size has no effect: {self.source} states blocks of {own}")
         self.block_size = own
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from simcore import Prediction
 from simcore.config import as_mapping, dump_yaml
+from simcore.timing.breakdown import step_breakdown
 from sweeper.report.page import render
 from sweeper.report.prediction_charts import latency_chart, shares_chart, timeline_chart
 from sweeper.report.tiles import tiles
@@ -37,6 +38,14 @@ def prediction_report(prediction: Prediction) -> str:
         pools = prediction.sections["utilization"]
         seconds = metrics["duration_ms"] / 1000
         charts["pools"] = shares_chart({role: _occupation(pool, seconds) for role, pool in pools.items()}, "s")
+        steps = {
+            f"{phase} step": operators
+            for role, pool in pools.items()
+            for phase, operators in step_breakdown(engine, role, pool).items()
+            if role in ("aggregated", phase)
+        }
+        if steps:
+            charts["steps"] = shares_chart(steps, "ms")
     if gpus := {role: _gibibytes(sizes) for role, sizes in memory.items() if "total_bytes" in sizes}:
         charts["memory"] = shares_chart(gpus, "GiB")
     return render(

@@ -17,9 +17,7 @@ def main():
             started = time.process_time()
             page = campaign_report(*recorded)
             seconds, peak = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            print(
-                f"{count:>7,} candidates: {seconds:.1f} CPU s, a page of {len(page) >> 10} KiB, peak {peak >> 10} MiB"
-            )
+            print(f"{count:>7,} candidates: {seconds:.1f} CPU s, page {len(page) >> 10} KiB, peak {peak >> 10} MiB")
 
 
 if __name__ == "__main__":

@@ -137,6 +137,11 @@ def test_version_two_keeps_its_floors_which_lanes_count_from_the_plays_start(tmp
     assert (laned.not_before_ms, laned.concurrency, laned.session) == ([0, 2000, 0, 1000], 1, [0, 0, 1, 1])
 
 
+def test_a_files_own_block_size_wins_with_a_warning(tmp_path):
+    built = read(tmp_path, [HEADER, node("a", 0)], block_size=512)
+    assert built.traffic.source.block_size == 32 and "block_size has no effect" in built.warnings[0]
+
+
 def test_applied_compute_sessions_grow_by_response_and_tool_output(tmp_path):
     workload = read(tmp_path, [APPLIED], {"concurrency": 1}).workload
     assert (workload.input_tokens, workload.output_tokens) == ([100, 180, 280], [30, 40, 5])
@@ -199,7 +204,7 @@ def test_rows_that_are_not_replayed_as_written_are_counted(tmp_path):
         ([row(0, 9, [1], request_id="a", wait_for=["b"])], {}, "line 1: waits for 'b'"),
         ([row(0, 9, [1], request_id="a", wait_for=[])] * 2, {}, "line 2: `request_id` 'a' repeats line 1"),
         ([HEADER, node("a", 0, ("b", "dispatch", 0)), node("b", 0, ("a", "dispatch", 0))], {}, "lines 2, 3"),
-        ([HEADER, node("a", 0)], {"block_size": 64}, "blocks of 32 tokens, not 64"),
+        ([HEADER | {"block_size": 0}, node("a", 0)], {}, "line 1: the block size"),
         ([HEADER], {}, "no request to replay"),
         ([event("a", 1, 2), event("b", 1, 2, block_size=16)], {}, "line 2: has blocks of 16"),
         ([{**APPLIED, "num_turns": 3}], {}, "line 1: `assistant_response_length` has 2 items"),
