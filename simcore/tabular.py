@@ -85,9 +85,10 @@ class Table:
         if point_fits.sum() != comma_fits.sum():
             return point if point_fits.sum() > comma_fits.sum() else comma
         differs = point_fits & comma_fits & (point != comma)
-        if not differs.any() or ("," not in "".join(cells) and self.delimiter != ";" and not whole):
+        bare = any(cell.isdigit() for cell in cells)
+        if not differs.any() or not (whole or bare or self.delimiter == ";" or "," in "".join(cells)):
             return point
-        if whole and any(cell.isdigit() for cell in cells):  # decimals would have been written in every cell
+        if whole and bare:  # decimals would have been written in every cell
             return np.where(np.abs(point) > np.abs(comma), point, comma)
         row = int(differs.argmax())
         raise self.fail(

@@ -98,6 +98,7 @@ def test_burstgpt_failures_are_counted_and_sessions_named(tmp_path):
         (HEADER + "12.5,1,1", "line 2: `TIMESTAMP` must be a date"),
         (HEADER + "1/2/2024 9:00,1,1\n2/2/2024 9:00,1,1", "line 3: .* day or month first"),
         ("arrived_at;num_prefill_tokens;num_decode_tokens\n1,250;7;1\n", "line 2: .* may be 1250 or 1.25"),
+        ("Timestamp\tRequest tokens\tResponse tokens\n5\t1\t1\n1.185\t1\t1", "line 3: .* may be 1.185 or 1185"),
         ("TIMESTAMP,ContextTokens\n", "line 1: the header lacks `GeneratedTokens`"),
         (HEADER.replace("\n", ",contexttokens\n"), "`ContextTokens` twice"),
         (HEADER.replace("\n", ",arrived_at,num_prefill_tokens,num_decode_tokens\n"), "`azure` or `vidur`"),
