@@ -16,7 +16,7 @@ P = ParamSpec("P")
 
 INK, MUTED, FAINT = "#1c2430", "#5d6b7c", "#b9c2cd"
 BLUE, ORANGE, GREEN, RED = "#2563c9", "#e07b1a", "#178a64", "#c8372d"
-PALETTE = (BLUE, ORANGE, GREEN, "#8a5cc7", "#d6549a", "#2aa7c4", "#a08b1c", "#7d4b32", "#5d6b7c", "#86b53a")
+PALETTE = (BLUE, ORANGE, GREEN, "#8a5cc7", "#d6549a", "#2aa7c4", "#a08b1c", "#7d4b32", MUTED, "#6f9e25", RED, "#17396f")
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # labels stay text

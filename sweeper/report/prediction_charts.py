@@ -38,7 +38,7 @@ def latency_chart(figure: Figure, series: Mapping[str, tuple[Floats, float | Non
             axes.legend(loc="best")
         axes.set(title=title, xlabel="ms")
         plain_ticks(axes)
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     panels[0].set_ylabel("Share of requests")
 
 
@@ -76,7 +76,9 @@ def shares_chart(figure: Figure, bars: Mapping[str, Mapping[str, float]], unit: 
         amounts = np.array([parts.get(name, 0.0) for parts in bars.values()])
         idle = name in _SPARE
         colour = "#dde2e9" if idle else PALETTE[index % len(PALETTE)]
-        drawn = axes.barh(labels, amounts / totals, 0.72, left, color=colour, edgecolor="white", label=name)
+        hatch = "//" * (index >= len(PALETTE) and not idle)
+        drawn = axes.barh(labels, amounts / totals, 0.72, left, color=colour, edgecolor="white", hatch=hatch)
+        drawn.set_label(name.replace("_", " "))
         texts = [f"{amount:,.1f}" * bool(amount > 0.04 * total) for amount, total in zip(amounts, totals, strict=True)]
         axes.bar_label(drawn, texts, label_type="center", color=MUTED if idle else "white")
         left += amounts / totals

@@ -108,7 +108,13 @@ def test_a_prediction_shows_latency_load_steps_and_memory():
     page = prediction_report(prediction)
     assert f"gives {figure(prediction.metrics['output_throughput_tok_s'])} output tokens a second" in heading(page)
     weights = prediction.sections["memory"]["aggregated"]["weights_bytes"] / 2**30
-    for told in (prediction.bottleneck, "Share of requests", "Simulated seconds", "attention", f" {weights:.1f} "):
+    for told in (
+        prediction.bottleneck,
+        "Share of requests",
+        "Simulated seconds",
+        "decode attention",
+        f" {weights:.1f} ",
+    ):
         assert told in words(page)
     assert dict(matplotlib.rcParams.find_all("svg|font")) == before
 
