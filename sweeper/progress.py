@@ -38,7 +38,7 @@ class Progress:
 
             self._bar = progress.Progress(
                 title,
-                progress.BarColumn(20),
+                progress.BarColumn(12),
                 progress.MofNCompleteColumn(),
                 progress.TimeRemainingColumn(compact=True),
                 progress.TextColumn("{task.description}", markup=False),
@@ -47,7 +47,8 @@ class Progress:
                 transient=True,
                 redirect_stdout=False,
             )
-            self._bar.add_task("", completed=state()[0])
+            done, total, remark = state()
+            self._bar.add_task(remark, completed=done, total=total)
             self._bar.start()
         self._due = time.monotonic() + (0 if self._bar else _LINE_SECONDS)
 

@@ -15,7 +15,7 @@ from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from simcore.config import dump_yaml
 from sweeper.campaign.folder import REPORT
 from sweeper.ledger import End, Ledger
-from sweeper.tracking import runs
+from sweeper.tracking import runs, views
 from sweeper.tracking.bulk import BulkWriter
 from sweeper.tracking.store import Store
 
@@ -33,6 +33,7 @@ class Mirror:
         self._ledger = ledger
         self._start = ledger.start
         self._best: list[tuple[float, int]] = []
+        self.page = ""
         self._experiment = ""
         self._parent = ""
         self._bulk: BulkWriter | None = None
@@ -46,10 +47,6 @@ class Mirror:
     @property
     def logged(self) -> int:
         return len(self._ledger) - len(self._pending)
-
-    @property
-    def page(self) -> str:
-        return f"#/experiments/{self._experiment}/runs"
 
     def read(self) -> None:
         """Takes in the ledger's new lines."""
@@ -89,6 +86,7 @@ class Mirror:
     def _attach(self) -> None:
         experiment = self._find_experiment()
         self._experiment = experiment.experiment_id
+        self.page = views.page(experiment.experiment_id, experiment.tags)
         cursor = 0 if self._start.command == "predict" else self._find_parent()
         self._bulk = BulkWriter.open(self._store.database, experiment) if self._parent else None
 
@@ -120,6 +118,7 @@ class Mirror:
         artifacts = (database.parent / "artifacts").as_uri() if database else None
         # The tag makes the UI open on the table of runs, not on its pages for LLM traces.
         tags = {"mlflow.experimentKind": "custom_model_development"}
+        tags |= views.saved_views(self._start.time_ms, ranked=self._start.command == "recommend")
         return self._client.get_experiment(self._client.create_experiment(name, artifacts, tags))
 
     def _find_parent(self) -> int:

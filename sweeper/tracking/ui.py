@@ -1,5 +1,6 @@
 """Serves MLflow's UI on loopback."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 from simcore.errors import ConfigError, SweeperError
 from sweeper.child import Child
 from sweeper.progress import Progress
+from sweeper.tracking import views
 from sweeper.tracking.store import SWITCHES, Store
 
 HOST = "127.0.0.1"
@@ -39,8 +41,8 @@ def serve(store: Store, port: int | None, announce: Callable[[str], None], progr
     try:
         child.channel.send(port)
         while not child.channel.poll(0.2):
-            if _answers(port):
-                announce(f"http://{HOST}:{port}")
+            if (page := _newest_page(port)) is not None:
+                announce(f"http://{HOST}:{port}/{page}")
                 break
         last_words = "it was killed"
         with suppress(EOFError):
@@ -57,15 +59,19 @@ def _free_port(wanted: int | None) -> int:
     raise ConfigError(f"port {wanted} is in use or not allowed; choose another --port")
 
 
-def _answers(port: int) -> bool:
-    connection = HTTPConnection(HOST, port, timeout=5)
+def _newest_page(port: int) -> str | None:
+    """The newest experiment's place in the UI, or None while the server does not answer."""
+    connection = HTTPConnection(HOST, port, timeout=30)
     try:
-        connection.request("GET", "/health")
-        return connection.getresponse().status == 200
-    except (OSError, HTTPException):
-        return False
+        connection.request("GET", "/api/2.0/mlflow/experiments/search?max_results=1&order_by=creation_time+DESC")
+        experiments = json.load(connection.getresponse()).get("experiments")
+    except (OSError, HTTPException, ValueError):
+        return None
     finally:
         connection.close()
+    if not experiments:
+        return ""
+    return views.page(experiments[0]["experiment_id"], {tag["key"] for tag in experiments[0].get("tags", [])})
 
 
 def main(channel: Connection, scratch: Path) -> None:

@@ -1,0 +1,38 @@
+"""Saved views of the UI's table of runs, which by default shows no metric and sorts by time."""
+
+import json
+from collections.abc import Container
+
+_TAG = "mlflow.sharedViewState."
+RANKING = "sweeper-ranking"
+_FIGURES = ("_score", "_gpus", "_ttft_ms", "_tpot_ms", "_tok_s_per_gpu", "_tok_s_per_user")
+
+
+def saved_views(time_ms: int, *, ranked: bool) -> dict[str, str]:
+    """Experiment tags, in the form in which the UI saves a view."""
+    figures = [f"metrics.`{name}`" for name in _FIGURES if ranked or name != "_score"]
+    views = {
+        RANKING: {
+            "name": "Ranking" if ranked else "Figures",
+            "selectedColumns": [*figures, "tags.`rank`" if ranked else "params.`model`"],
+            "orderByKey": "metrics.`_score`" if ranked else "attributes.start_time",
+        },
+        "sweeper-failures": {
+            "name": "Failures",
+            "selectedColumns": ["tags.`reason_category`", "tags.`reason`"],
+            "searchFilter": "attributes.status = 'FAILED'",
+        },
+    }
+    widths = {"attributes.`Run Name`": 420, "tags.`reason`": 700} | dict.fromkeys(figures, 130)
+    return {
+        _TAG + key: json.dumps(
+            {"name": view["name"], "createdAt": time_ms, "state": json.dumps({**view, "columnWidths": widths})}
+        )
+        for key, view in views.items()
+    }
+
+
+def page(experiment_id: str, tags: Container[str]) -> str:
+    """An experiment's address in the UI, from `#` on. One that the user made has none of our views."""
+    view = f"&viewStateShareKey={RANKING}" if _TAG + RANKING in tags else ""
+    return f"#/experiments/{experiment_id}/runs?workflowType=machine_learning{view}"
