@@ -49,7 +49,7 @@ def run_prediction(
             raise
         report = prediction.to_dict()
         if sections:
-            report["details"] = details(report, sections)
+            report["details"] = details(prediction, sections)
         if "memory" in sections:
             report["memory_diagnostics"] = report["memory"]
 

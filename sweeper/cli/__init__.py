@@ -1,5 +1,7 @@
 """The `sweeper` command. Each module here that defines `command` is the subcommand of the same name."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -8,7 +10,6 @@ from typing import Any
 
 import click
 
-from simcore.errors import PerfDataNotAvailableError, SweeperError
 from sweeper import __version__
 from sweeper.text import printable
 
@@ -26,6 +27,8 @@ def _stop(number: int, _: object) -> None:
 
 def fail(error: Exception) -> None:
     """Prints an error now. If it goes on to end the command, it is not printed again."""
+    from simcore.errors import PerfDataNotAvailableError
+
     meta = click.get_current_context().meta
     if meta.get(__name__) is not error:
         meta[__name__] = error
@@ -46,6 +49,9 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Not at the top: `simcore` brings NumPy and pydantic, which help and completion do without.
+        from simcore.errors import SweeperError
+
         try:
             return super().invoke(ctx)
         except SweeperError as error:
@@ -68,4 +74,7 @@ def main() -> None:
             signal.signal(number, _stop)
     # Starting BLAS's threads takes longer than a prediction, and nothing here multiplies large matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # By default the collector walks the imported modules many times over, and once more at exit, and finds nothing.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     cli(prog_name="sweeper", color=False if os.environ.get("NO_COLOR") else None)

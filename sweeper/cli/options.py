@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from simcore.errors import ConfigError
 
 config = click.option(
     "-c",
@@ -53,7 +52,7 @@ def unsupported(flag: str, advice: str, *, allowed: object = None, **settings: A
     def refuse(context: click.Context, _: click.Parameter, value: object) -> None:
         if value and value != allowed and not context.resilient_parsing:
             given = flag if value is True else f"{flag} {value}"
-            raise ConfigError(f"`{given}` is not supported by Sweeper: {advice}")
+            raise click.UsageError(f"`{given}` is not supported by Sweeper: {advice}")
 
     return click.option(flag, hidden=True, expose_value=False, callback=refuse, **settings)
 

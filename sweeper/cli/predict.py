@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from simcore.errors import ConfigError
 from sweeper.cli import fail, options, tables
 
 SECTIONS = ("summary", "memory", "time", "source")
@@ -16,9 +15,9 @@ _NO_POWER = "power and energy are not modelled; use --detail time for where the 
 def _sections(context: click.Context, _: click.Parameter, value: str | None) -> list[str]:
     names = [] if value is None or context.resilient_parsing else [name.strip() for name in value.split(",")]
     if "energy" in names:
-        raise ConfigError(f"`--detail energy` is not supported by Sweeper: {_NO_POWER}")
+        raise click.UsageError(f"`--detail energy` is not supported by Sweeper: {_NO_POWER}")
     for name in set(names) - {*SECTIONS, "all"}:
-        raise ConfigError(f"--detail: unknown section `{name}`; choose from {', '.join(SECTIONS)} or all")
+        raise click.UsageError(f"--detail: unknown section `{name}`; choose from {', '.join(SECTIONS)} or all")
     return [name for name in SECTIONS if name in names or "all" in names]
 
 

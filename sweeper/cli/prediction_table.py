@@ -26,9 +26,31 @@ def prediction_table(prediction: Prediction, report: Mapping[str, Any], top_n: i
         table(list(_totals(prediction, report)), left=(0, 1), header=False),
     ]
     for name, section in report.get("details", {}).items():
-        rows = [[key, figure(value) if isinstance(value, float) else str(value)] for key, value in leaves(section)]
-        parts.append(table([[f"Detail: {name}", ""], *rows], left=(0, 1)))
+        if name == "time":
+            parts += [bold("Detail: time"), *_time(section, top_n)]
+        else:
+            parts.append(table([[f"Detail: {name}", ""], *_pairs(section)], left=(0, 1)))
     return "\n\n".join(parts)
+
+
+def _pairs(section: Mapping[str, Any]) -> list[list[str]]:
+    return [[key, figure(value) if type(value) in (int, float) else str(value)] for key, value in leaves(section)]
+
+
+def _time(section: Mapping[str, Any], top_n: int) -> Iterator[str]:
+    statistics = ("min", "mean", "median", "p75", "p90", "p95", "p99", "max", "std")
+    rows = [
+        [name, *(figure(section["latency"][f"{statistic}_{name}"]) for statistic in statistics)]
+        for name in ("ttft_ms", "ttst_ms", "tpot_ms", "itl_ms", "e2e_latency_ms")
+    ]
+    yield table([["", *statistics], *rows])
+    yield table(_pairs(section["utilization"]), header=False)
+    for role, phases in section["operators_ms"].items():
+        if not phases:
+            yield f"The {role} role has no times by operator: only op_level knows them."
+        for phase, times in phases.items():
+            rows = [[name, figure(ms), f"{ms / sum(times.values()):.0%}"] for name, ms in times.items()]
+            yield table([[f"Mean {phase} step of the {role} role", "ms", "share"], *rows[:top_n]])
 
 
 def _title(prediction: Prediction) -> str:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from simcore.errors import ConfigError, SweeperError
 from sweeper.cli import options, tables
 
 if TYPE_CHECKING:
@@ -51,6 +50,7 @@ def command(
 ) -> None:
     """Search for the best deployments."""
     from simcore.config import read_yaml
+    from simcore.errors import SweeperError
     from sweeper.campaign.job import Job
     from sweeper.campaign.recommend import run_search
     from sweeper.progress import Progress
@@ -59,7 +59,7 @@ def command(
     if config is None and not resume:
         raise click.UsageError("Missing option '-c' / '--config'.")
     if config is None and overrides:
-        raise ConfigError("--set edits a file; name the search's file with -c")
+        raise click.UsageError("--set edits a file; name the search's file with -c")
 
     def show(result: "Recommendation") -> None:
         from sweeper.cli.ranking_table import ranking_rows, ranking_table

@@ -95,8 +95,8 @@ def candidate_run(start: Start, candidate: Candidate, parent: str) -> CandidateR
         "warnings": "\n".join(candidate.warnings),
     }
     metrics = {
-        # The UI lists metrics by name, and an underscore sorts before every letter.
-        **{f"_{name}": value for name, value in headline(candidate).items()},
+        # The UI lists metrics by name, and an underscore sorts before every letter. It does not round them.
+        **{f"_{name}": float(f"{value:.6g}") for name, value in headline(candidate).items()},
         **({} if candidate.score is None else {"score": candidate.score}),
         **(candidate.objectives or {}),
         **candidate.metrics,

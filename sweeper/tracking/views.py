@@ -14,20 +14,24 @@ def saved_views(time_ms: int, *, ranked: bool) -> dict[str, str]:
     views = {
         RANKING: {
             "name": "Ranking" if ranked else "Figures",
-            "selectedColumns": [*figures, "tags.`rank`" if ranked else "params.`model`"],
+            "selectedColumns": [
+                *figures,
+                "params.`load`",
+                "params.`forward_model`",
+                "tags.`rank`" if ranked else "params.`model`",
+            ],
             "orderByKey": "metrics.`_score`" if ranked else "attributes.start_time",
         },
         "sweeper-failures": {
             "name": "Failures",
             "selectedColumns": ["tags.`reason_category`", "tags.`reason`"],
+            # In any order but that of time, the UI lists children without folding them under their parent.
+            "orderByKey": "tags.`reason`",
             "searchFilter": "attributes.status = 'FAILED'",
         },
     }
-    widths = {"attributes.`Run Name`": 420, "tags.`reason`": 700} | dict.fromkeys(figures, 130)
     return {
-        _TAG + key: json.dumps(
-            {"name": view["name"], "createdAt": time_ms, "state": json.dumps({**view, "columnWidths": widths})}
-        )
+        _TAG + key: json.dumps({"name": view["name"], "createdAt": time_ms, "state": json.dumps(view)})
         for key, view in views.items()
     }
 

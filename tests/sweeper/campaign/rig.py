@@ -254,6 +254,26 @@ def search(max_trials=48, requests=200, **optimizer):
     }
 
 
+def fpm_search(tensors, clients=(10,), **optimization):
+    """A search of MiniMax under `fpm`, whose TP2 cell cannot serve an aggregated worker."""
+    shapes = [
+        {"replicas": 1, "tensor": tp, "pipeline": 1, "attention_data": 1, "moe_tensor": tp, "moe_expert": 1}
+        for tp in tensors
+    ]
+    worker = {
+        "parallelism": {"preset": shapes},
+        "scheduler": {"max_batched_tokens": 8192, "max_sequences": 256},
+        "timing": {"forward_model": "fpm"},
+    }
+    engine = {"model": "MiniMaxAI/MiniMax-M2.7", "hardware": "h200_sxm", "backend": "vllm", "mode": "aggregated"}
+    load = {"concurrency": {"choices": list(clients)}}
+    return {
+        "engine": {**engine, "workers": {"aggregated": worker}},
+        "traffic": {"source": {"type": "synthetic"}, "load": load, "stop": {"requests": 40}},
+        "optimization": optimization,
+    }
+
+
 def save(config, path):
     path.write_text(yaml.safe_dump(config))
     return path

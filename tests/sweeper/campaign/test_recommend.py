@@ -104,18 +104,7 @@ def test_no_process_outlives_a_killed_driver(shell, store):
 
 
 def test_a_shape_with_no_fpm_cell_is_a_failed_run(shell, cluster, store, logged):
-    shapes = [
-        {"replicas": 1, "tensor": tp, "pipeline": 1, "attention_data": 1, "moe_tensor": tp, "moe_expert": 1}
-        for tp in (2, 4)
-    ]
-    worker = {
-        "parallelism": {"preset": shapes},
-        "scheduler": {"max_batched_tokens": 8192, "max_sequences": 256},
-        "timing": {"forward_model": "fpm"},
-    }
-    engine = {"model": "MiniMaxAI/MiniMax-M2.7", "hardware": "h200_sxm", "backend": "vllm", "mode": "aggregated"}
-    search = {"engine": {**engine, "workers": {"aggregated": worker}}, "optimization": {"target": "pareto"}}
-    rig.save(search, shell.folder / "search.yaml")
+    rig.save(rig.fpm_search((2, 4), target="pareto"), shell.folder / "search.yaml")
     flags = ["--output-dir=out", "--format=json", "--tracking-uri", store.uri]
     command = shell("recommend", "-c", "search.yaml", *flags, env=cluster.env).finish()
 

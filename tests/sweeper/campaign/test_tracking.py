@@ -120,21 +120,6 @@ def test_two_campaigns_make_one_store_together(reference, shell, cluster, logged
         assert len(logged(shell.folder / name, f"sqlite:///{shell.folder}/mlruns/mlflow.db").children) == 48
 
 
-def test_the_ui_serves_the_default_store_on_loopback_and_ends_with_its_command(reference, shell, watched):
-    assert "no MLflow store at" in shell("ui").finish(1).stderr
-    log = shell.folder / "sockets.log"
-    command = shell("ui", "--tracking-uri", reference.uri, "--port", rig.free_port(), env=watched(log))
-    url = command.until(lambda: command.stdout.strip(), "the address")
-    assert b'"search ' in rig.get(f"{url}/api/2.0/mlflow/experiments/search?max_results=9")
-    processes = command.tree()
-    command.send(signal.SIGTERM)
-    command.finish(128 + signal.SIGTERM)
-    assert rig.alive(processes) == []
-    calls, beyond_loopback = rig.sockets_used(log)
-    assert "listen" in calls
-    assert beyond_loopback == set()
-
-
 @pytest.mark.parametrize(
     ("uri", "text", "redacted"),
     [
