@@ -122,8 +122,6 @@ def _load(path: Path, _version: Hashable) -> Calibration:
         raise CalibrationError(f"{path}: not valid JSON ({error}); {again}") from None
     if not isinstance(raw, dict) or raw.get("format") != FORMAT:
         raise CalibrationError(f"{path}: not a calibration; name a file that `sweeper calibrate` wrote")
-    if raw.get("format_version") != FORMAT_VERSION:
-        raise CalibrationError(
-            f"{path}: has format version {raw.get('format_version')!r}, and this Sweeper reads {FORMAT_VERSION}; {again}"
-        )
+    if (found := raw.get("format_version")) != FORMAT_VERSION:
+        raise CalibrationError(f"{path}: has format version {found!r}, and Sweeper reads {FORMAT_VERSION}; {again}")
     return validate(Calibration, raw, str(path))

@@ -54,6 +54,9 @@ class ScaledCost(StepCost):
     def poll_ms(self, step_ms: float) -> float:
         return self.inner.poll_ms(step_ms)
 
+    def intake_tokens(self) -> int:
+        return self.inner.intake_tokens()
+
     def _decodes_alone_ms(self, decodes: int, tokens: int, kv_tokens: int, group_tokens: int) -> float:
         probe = self.probe
         probe.decodes = decodes

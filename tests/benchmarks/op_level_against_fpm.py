@@ -7,6 +7,7 @@ Rows are densest where CUDA graphs make steps, so errors are averaged within eac
 """
 
 import sys
+from collections import defaultdict
 
 import numpy as np
 
@@ -57,21 +58,22 @@ def balanced_mean(values, groups):
 
 
 def main(detail):
-    print("| Cell | Phase | Rows | Mean error | Bias |\n|---|---|--:|--:|--:|")
-    errors, details = {"prefill": [], "decode": []}, []
+    summary, details = defaultdict(list), []
     for _, cell in list_cells():
-        name = f"{cell.identity.model.split('/')[1]} {cell.identity.layout}"
+        model = cell.identity.model.split("/")[1]
         for phase in cell.phases:
             points, ratios = compare(cell, phase)
             sizes = octaves(points[:, 1] if phase == "prefill" else points[:, 0])
-            error, bias = balanced_mean(np.abs(ratios - 1), sizes), np.exp(balanced_mean(np.log(ratios), sizes)) - 1
-            errors[phase].append(error)
-            print(f"| {name} | {phase} | {len(ratios):,} | {error:.0%} | {bias:+.0%} |")
+            error, bias = balanced_mean(np.abs(ratios - 1), sizes), balanced_mean(np.log(ratios), sizes)
+            summary[f"{model} on {cell.identity.hardware}", phase].append((error, bias))
             for axis, groups in (("size", sizes), ("KV", -(-octaves(points[:, 2]) // 2) * 2)):
                 medians = (f"{2**group}:{np.median(ratios[groups == group]):.2f}" for group in np.unique(groups))
-                details.append(f"{name} {phase}, by {axis}: {' '.join(medians)}")
-    for phase, found in errors.items():
-        print(f"| All | {phase} | | {np.mean(found):.0%} | |")
+                details.append(f"{model} {cell.identity.layout} {phase}, by {axis}: {' '.join(medians)}")
+    print("| Model | Phase | Cells | Mean error | Worst cell | Bias |\n|---|---|--:|--:|--:|--:|")
+    for (name, phase), cells in summary.items():
+        errors, biases = np.transpose(cells)
+        figures = f"{errors.mean():.0%} | {errors.max():.0%} | {np.exp(biases.mean()) - 1:+.0%}"
+        print(f"| {name} | {phase} | {len(cells)} | {figures} |")
     if detail:
         print("\nMedian op_level / measured, by the upper end of each range", *details, sep="\n")
 

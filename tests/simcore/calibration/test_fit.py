@@ -11,7 +11,8 @@ from simcore.calibration.fit import calibrate
 from simcore.calibration.measurement import Measurement
 from simcore.calibration.record import Factors, scaled
 from simcore.config import Deployment
-from simcore.replay.cost import Batch
+from simcore.replay.cost import Batch, StepCost
+from simcore.replay.scaled_cost import ScaledCost
 from simcore.timing.roles import plan_engine
 from tests import fpm_tables
 
@@ -119,6 +120,18 @@ def test_a_calibration_of_other_terms_asks_to_be_fitted_again(server, tmp_path):
     stale = write(tmp_path / "stale.json", SERVER, op_level_fit="earlier")
     assert any("`sweeper calibrate` again" in warning for warning in predict(stale).warnings)
     assert not any("calibrat" in warning for warning in predict(server).warnings)
+
+
+def test_the_scaled_cost_answers_all_that_the_replay_asks_of_a_cost():
+    assert {name for name in vars(StepCost) if not name.startswith("_")} <= vars(ScaledCost).keys()
+
+
+@pytest.mark.parametrize("backend", ["vllm", "sglang", "trtllm"])
+def test_factors_of_one_change_nothing(tmp_path, backend):
+    neutral = write(tmp_path / "neutral.json", {}, backend=backend)
+    calibrated, plain = (predict(path, 4096, 32, ENGINE | {"backend": backend}) for path in (neutral, None))
+    for metric in ("mean_ttft_ms", "mean_tpot_ms"):
+        assert calibrated.metrics[metric] == pytest.approx(plain.metrics[metric], rel=1e-3)
 
 
 def test_equal_factors_scale_every_step_alike():
