@@ -5,7 +5,7 @@ from dataclasses import replace
 from simcore.config import Deployment
 from simcore.metrics.prediction import Prediction
 from simcore.questions.cost import cost_metrics
-from simcore.questions.sla import attainment, shortfalls
+from simcore.questions.sla import measures, shortfalls
 from simcore.questions.sustainable import Replay, sustain
 
 __all__ = ["answer"]
@@ -18,11 +18,12 @@ def answer(deployment: Deployment, replay: Replay, capture: bool) -> Prediction:
     sla = deployment.evaluation.sla
     metrics = prediction.metrics | cost_metrics(deployment, prediction.metrics)
     sections, warnings = dict(prediction.sections), list(prediction.warnings)
-    if sla.has_bounds:
-        metrics["sla_attainment"] = attainment(prediction.requests, sla)
     if sla.is_set:
-        faults = shortfalls(prediction)
+        measured = measures(prediction)
+        faults = shortfalls(prediction, measured)
         sections["sla"] = {"met": not faults, "broken": faults}
+        if sla.has_bounds:
+            metrics["sla_attainment"] = measured["sla_attainment"]
     if sla.confidence and not prediction.intervals:
         warnings.append("`evaluation.sla.confidence` has no effect: only `op_level` predictions have intervals")
     return replace(prediction, metrics=metrics, sections=sections, warnings=warnings)

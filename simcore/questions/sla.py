@@ -82,10 +82,10 @@ def broken(prediction: Prediction, bounds: Sequence[Bound], measured: Mapping[st
     return lines
 
 
-def shortfalls(prediction: Prediction) -> list[str]:
+def shortfalls(prediction: Prediction, measured: Mapping[str, float] | None = None) -> list[str]:
     """What the whole SLA finds wrong. Without an attainment, the means stand for the requests."""
     sla = prediction.deployment.evaluation.sla
-    return broken(prediction, sla_bounds(sla, means=not sla.attainment), measures(prediction))
+    return broken(prediction, sla_bounds(sla, means=not sla.attainment), measured or measures(prediction))
 
 
 def turned_away(requests: Requests) -> int:
@@ -93,17 +93,8 @@ def turned_away(requests: Requests) -> int:
     return int(np.count_nonzero((requests.status == TOO_LONG_FOR_KV) | (requests.status == TOO_LONG_FOR_STEP)))
 
 
-def attainment(requests: Requests, sla: Sla) -> float:
-    """The share of good requests among those that completed or were rejected."""
-    return np.count_nonzero(requests.good(sla)) / max(1, int(np.count_nonzero(_settled(requests))))
-
-
-def _settled(requests: Requests) -> Any:
-    return (requests.status != UNSENT) & (requests.status != UNFINISHED)
-
-
 def _goodness(prediction: Prediction, stretches: Mapping[str, float]) -> dict[str, float]:
-    """Goodput and attainment if each series were slower by its stretch."""
+    """Goodput, and attainment among the requests that ended, if each series were slower by its stretch."""
     sla, requests, metrics = prediction.deployment.evaluation.sla, prediction.requests, prediction.metrics
     times = {"ttft": requests.ttft_ms, "tpot": requests.tpot_ms, "e2e_latency": requests.e2e_ms}
     ratios: Floats = np.where(requests.completed, 0.0, FAR)  # of each request's worst time to its bound
@@ -111,7 +102,7 @@ def _goodness(prediction: Prediction, stretches: Mapping[str, float]) -> dict[st
         ratios = np.fmax(ratios, times[series] * stretches.get(series, 1.0) / bound)
     good = ratios <= 1
     per_second = 1000 / metrics["duration_ms"] if metrics["duration_ms"] else 0.0
-    settled = np.sort(ratios[_settled(requests)])
+    settled = np.sort(ratios[(requests.status != UNSENT) & (requests.status != UNFINISHED)])
     shares = np.arange(1, len(settled) + 1) / max(1, len(settled))
     return {
         "goodput_completed_requests": int(np.count_nonzero(good)),

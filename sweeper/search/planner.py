@@ -39,7 +39,7 @@ class Planner:
         known = history.outcomes(rows)
         scales = list(map(max, drawn.scales(), known.scales())) if (known.miss <= 0).any() else drawn.scales()
         rays = directions(len(scales), DRAWS, rng)
-        worth = drawn.worth(scales, rays) * pool.priced
+        worth = drawn.worth(scales, rays)
         works = np.linspace(0.2, 0.8, DRAWS)[rng.permutation(DRAWS), None] > forecast.risk
         best = known.merit(known.worth(scales, rays)).max(axis=1, initial=0.0)
         promise = drawn.promise(worth) * works
@@ -66,7 +66,7 @@ class Planner:
                 [pool, self._screen(distinct(np.concatenate([nearby, self._space.sample(rng, 100 + count)])))]
             )
         fresh = np.array([point not in history.tried for point in map(tuple, pool.points.tolist())])
-        return pool.take(fresh & pool.priced)
+        return pool.take(fresh & pool.viable)
 
     def _survey(self, rng: np.random.Generator) -> Screened:
         space = self._space
@@ -84,7 +84,7 @@ class Planner:
         empty = np.empty((0, len(self._question.signals)))
         draws = Forecast(self._question, found.take(slice(0)), empty, found, rng).draws()
         drawn = Outcomes(self._question, draws, found.gpus, found.cost_per_hour)
-        promise = drawn.promise(drawn.worth(drawn.scales(), directions(len(drawn.gains), DRAWS, rng))) * found.priced
+        promise = drawn.promise(drawn.worth(drawn.scales(), directions(len(drawn.gains), DRAWS, rng))) * found.viable
         order = np.argsort(-(promise / (promise.max(axis=1, keepdims=True) + 1e-30)).max(axis=0), kind="stable")
         cells = np.column_stack([found.points[:, :5], np.rint(found.features * 10).astype(np.int64)])[order]
         first = np.zeros(len(order), dtype=bool)

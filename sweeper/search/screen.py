@@ -32,7 +32,7 @@ class Screened:
     features: Floats
     gpus: Floats
     cost_per_hour: Floats
-    priced: Any  # whether the forward model covers the steps that the point needs
+    viable: Any  # whether the forward model covers its steps, and it accepts a typical prompt
 
     def __len__(self) -> int:
         return len(self.points)
@@ -82,8 +82,12 @@ class Screen:
         priors = [_prior(name, demand, found, gpus) for name in self._question.signals]
         limits = self._profiles.token_limit
         priced = (found.step_tokens[:, -1] <= limits[first]) & (limits[last] >= 0)
+        longest = np.minimum(fleet.prefill.kv_tokens, fleet.decode.kv_tokens)
+        if self._engines[0].enable_chunked_prefill is False:
+            longest = np.minimum(longest, fleet.prefill.token_budget)
+        viable = priced & (longest >= demand.input_ladder[1])
         return Screened(
-            points, np.log(np.column_stack(priors)), self._features(points, demand, fleet, found), gpus, cost, priced
+            points, np.log(np.column_stack(priors)), self._features(points, demand, fleet, found), gpus, cost, viable
         )
 
     def _describe_kinds(self) -> dict[str, Floats]:

@@ -94,6 +94,11 @@ class SearchSpace:
         for values, example in examples:
             self._add_branch(values, example)
         self.excluded = [Exclusion(name, self._reasons[name], n) for name, n in sorted(self._counts.items()) if n > 0]
+        if self.optimizer.algorithm == "grid" and self.size > self.optimizer.max_trials:
+            self.warnings.append(
+                f"`algorithm: grid` will try only the first {self.optimizer.max_trials:,} of {self.size:,} candidates; "
+                "raise `optimizer.max_trials`, or use `bayesian`"
+            )
         if not self.branches:
             why = "; ".join(f"{found.count:,} excluded, {found.category}: {found.reason}" for found in self.excluded)
             raise SweeperError(

@@ -109,6 +109,12 @@ def test_a_shape_without_a_cell_fails_once_and_its_other_loads_wait():
     assert failed == [("1 x TP2", "PerfDataNotAvailableError")]
 
 
+def test_settings_that_would_reject_every_prompt_go_last():
+    budgets = f"{WORKER}.scheduler.max_batched_tokens={{choices: [512, 1024]}}"
+    trials = run(make_space(budgets, "engine.enable_chunked_prefill=false"))
+    assert [verdict.reason_category for _, verdict in trials] == [None] * 21 + ["no_samples"] * 21
+
+
 @pytest.mark.parametrize("algorithm", ["bayesian", "tpe", "nsga2"])
 def test_a_search_in_which_everything_fails_runs_to_its_end(algorithm):
     space = make_space(*WIDE, "engine.forward_model=fpm", f"optimizer={{algorithm: {algorithm}, max_trials: 66}}")

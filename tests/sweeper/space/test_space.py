@@ -295,6 +295,11 @@ def test_bounds_that_the_target_ignores_are_warned_about():
     assert not make_space(SLA, "optimization.target=goodput").warnings
 
 
+def test_a_grid_that_will_be_cut_short_is_warned_about():
+    assert "only the first 5 of 21" in make_space("optimizer={algorithm: grid, max_trials: 5}").warnings[0]
+    assert not make_space("optimizer={algorithm: grid, max_trials: 21}").warnings
+
+
 @pytest.mark.parametrize("path", sorted((READY / "pinned").glob("*.yaml")), ids=lambda path: path.stem)
 def test_pinned_deployments_replay(path):
     prediction = simcore.predict(read_yaml(path))
