@@ -18,6 +18,8 @@ from sweeper.space.workers import Kind
 BATCHES = np.array([0, 1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 2048, 16384], dtype=float)
 TOKENS = np.array([0, 64, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 262144], dtype=float)
 PROMPT_SAMPLES = 8
+# Columns of `frontend`, for a typical prompt: the time that others queue for, the further delay, the steps missed.
+SERVICE, DELAY, LOOKAHEAD = range(3)
 
 
 def plan_kind(space: SearchSpace, kind: Kind, change: dict[KeyPath, Any]) -> RolePlan | None:
@@ -45,7 +47,6 @@ class Profiles:
         self.token_limit = np.full(len(plans), -1.0)  # the most prompt tokens that a step can be priced for
         self.transfer_bytes = np.array([plan.transfer_bytes_per_token if plan else 0 for plan in plans], dtype=float)
         self.request_blocks = np.array([plan.request_blocks if plan else 0 for plan in plans], dtype=float)
-        # For a typical prompt: the time that others queue for, the further delay, and the steps that it misses.
         self.frontend = np.array([_frontend(plan.cost, round(demand.input)) if plan else (0, 0, 0) for plan in plans])
         self._capacity = np.ones(len(plans))
         self._effects = {

@@ -10,7 +10,8 @@ from simcore.config.engine import ROLES, Engine
 from simcore.questions.sla import PESSIMISTIC
 from sweeper.search.demand import LEVELS, Demand, sampled_loads
 from sweeper.search.profiles import Profiles, plan_kind
-from sweeper.search.steady import Estimate, Fleet, Pool, estimate
+from sweeper.search.service import Fleet, Pool
+from sweeper.search.steady import Estimate, estimate
 from sweeper.search.verdict import LADDER, Question
 from sweeper.space.domains import Floats, Ints, nearest_index
 from sweeper.space.space import FREE, KINDS, REPLICAS, SearchSpace
@@ -133,7 +134,7 @@ class Screen:
         return Fleet(self._profiles.steps, prefill, decode, tokens_per_step=1.0 + (drafts or 0), **flags)
 
     def _affinity(self, points: Ints) -> Any:
-        """The KV router weighs a cached prefix against the load of about one request, and its temperature blurs both."""
+        """The KV router weighs a cached prefix against the load of about one request, and temperature blurs both."""
         weights = dict(self._examples[0].router)
         for column, knob in enumerate(self._space.free, FREE):
             if knob.path[0] == "router":

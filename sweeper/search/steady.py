@@ -1,51 +1,20 @@
-"""A queueing estimate of what a replay will find, for many deployments at once.
+"""A queueing estimate of what a replay will find, in the columns and units of `service`.
 
-Each field and variable is a column with one row a deployment. Times are milliseconds, and rates are requests a
-millisecond. A ladder has a further axis, for the quantiles in LEVELS. Nothing here is reported: it only decides what
-is replayed, so it may be rough where the replays can correct it.
+Nothing here is reported: it only decides what is replayed. So its factors are round figures, read off replays of many
+kinds of deployment, and each search corrects them with its own.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from sweeper.search.demand import LEVELS, Demand, bracket
-from sweeper.search.profiles import BATCHES, TOKENS
-from sweeper.space.domains import Floats, Ints
+from sweeper.search.demand import LEVELS, Demand
+from sweeper.search.service import Curve, Fleet, Service
+from sweeper.space.domains import Floats
 
 # How a closed loop's TPOT spreads about its mean, as a share of the stalls and of the step.
 _STALL_SPREAD = np.array([-0.9, 0.0, 0.1, 0.2, 0.3, 0.5, 0.8])
 _STEP_SPREAD = np.array([-0.2, 0.0, 0.01, 0.02, 0.03, 0.04, 0.05])
-
-
-@dataclass(frozen=True)
-class Pool:
-    """The workers that compute prompts, or those that decode. Aggregated workers are both."""
-
-    kinds: Ints
-    ranks: Floats  # over all replicas
-    attention_data: Floats
-    stages: Floats
-    token_budget: Floats
-    sequences: Floats
-    kv_tokens: Floats
-    kv_overhead: Floats  # tokens that a request holds beyond its own
-    frontend: Floats  # Profiles.frontend
-
-
-@dataclass(frozen=True)
-class Fleet:
-    steps: Floats  # Profiles.steps
-    prefill: Pool
-    decode: Pool
-    shared: Floats  # 1 where one pool does both
-    mixes: Floats  # 1 where a step with prompts decodes too
-    affinity: Floats  # 1 where the router always sends a prompt to its prefix
-    balanced: Floats  # 1 where the router sees the load
-    caches: Floats  # 1 where prefixes are cached
-    transfer_ms: Floats  # for a token
-    tokens_per_step: float
 
 
 @dataclass(frozen=True)
@@ -65,217 +34,129 @@ class Estimate:
     reuse: Floats
 
 
+@dataclass(frozen=True)
+class _Run:
+    rate: Floats
+    ttft: Floats
+    tpot: Floats
+    batch: Floats
+    prefill_use: Floats
+    peak_batch: Floats  # that the load asks for, whatever the slots allow
+    waiting: Floats  # a ladder of the prompts that are ready for a step
+    first_wave: Floats  # the share of requests that start at once
+
+
 def estimate(fleet: Fleet, demand: Demand, load: Floats) -> Estimate:
     """`load` is in the traffic's own unit: clients, a rate a second, or a speed-up."""
-    model = _Model(fleet, demand, load)
-    return model.closed_loop() if demand.closed else model.open_loop()
+    service = Service(fleet, demand, load)
+    run = _closed_loop(service) if demand.closed else _open_loop(service)
+    return Estimate(
+        rate=run.rate,
+        capacity=service.capacity,
+        ttft=np.maximum.accumulate(np.maximum(run.ttft, 1e-3), axis=1),
+        tpot=np.maximum.accumulate(np.maximum(run.tpot / fleet.tokens_per_step, 1e-3), axis=1),
+        step_ms=service.step_ms(run.batch) / fleet.tokens_per_step,
+        batch=run.batch,
+        prefill_use=run.prefill_use,
+        slot_use=run.peak_batch / fleet.decode.sequences,
+        kv_use=run.peak_batch / service.kv_slots,
+        step_tokens=np.minimum(fleet.prefill.token_budget[:, None], run.waiting * service.prompt[:, None]),
+        convoy=service.convoy,
+        first_wave=run.first_wave,
+        reuse=service.reuse,
+    )
 
 
-class _Curve:
-    """A piecewise-linear function for each row, of an x that does not fall."""
+def _closed_loop(service: Service) -> _Run:
+    fleet, demand, decode = service.fleet, service.demand, service.fleet.decode
+    clients, rates, convoy = service.clients, service.rates, service.convoy
+    # Little's law: each client is decoding, or away for its prompt and its pause, or else queued.
+    away = service.busy.y + service.passage[:, None] + demand.think_ms
+    wanted = Curve(rates.x + rates.y * away, rates.x).at(clients / decode.ranks, through_zero=True)
+    rate = np.minimum(rates.at(np.minimum(wanted, service.slots), through_zero=True) * decode.ranks, service.capacity)
+    batch = np.minimum(service.batches.at(rate / decode.ranks, through_zero=True), service.slots)
+    use, unqueued, _, ttft = service.queue(rate, batch, use_cap=0.9)
 
-    def __init__(self, x: Any, y: Any) -> None:
-        self.x, self.y = np.broadcast_arrays(x, y)
+    # In a convoy a request misses the step that its predecessors fill, and shares its first and last with others.
+    served = np.minimum(1 + 1.9 * service.full / service.prompt, service.crowd)
+    in_convoy = served * service.busy_full.at(batch) + service.passage
+    ttft += convoy[:, None] * (in_convoy[:, None] - ttft) * (LEVELS > 0)
+    queued = (clients - batch * decode.ranks) / rate - demand.think_ms
+    ttft += np.maximum(queued - ttft[:, 1], 0)[:, None] * np.minimum(LEVELS * 2, 1)
 
-    def at(self, wanted: Floats, through_zero: bool = False) -> Floats:
-        """Constant beyond the ends, or with `through_zero` proportional below the first."""
-        rows = np.arange(len(wanted))
-        index = np.clip((self.x <= wanted[:, None]).sum(axis=1) - 1, 0, self.x.shape[1] - 2)
-        low, value = self.x[rows, index], self.y[rows, index]
-        way = np.clip((wanted - low) / np.maximum(self.x[rows, index + 1] - low, 1e-30), 0, 1)
-        value = value + way * (self.y[rows, index + 1] - value)
-        return np.asarray(value * np.minimum(wanted / self.x[:, 0], 1) if through_zero else value)
+    # The first requests all start at once, and are the top of the ladder.
+    count = np.minimum(service.count, clients + rate * demand.stop_ms)
+    first_wave, each = clients / count, service.busy_full.at(batch / 2)
+    slotless = np.maximum(clients - np.minimum(decode.sequences, service.kv_slots) * decode.ranks, 0)
+    drain = np.maximum(service.crowd * each, slotless / service.capacity)
+    into_wave = np.clip((LEVELS - 1 + first_wave[:, None]) / first_wave[:, None], 0, 1)
+    wave = unqueued[:, None] + into_wave * np.maximum(drain - each, 0)[:, None]
+
+    life = service.steps * service.step_ms(batch)
+    ramps = (1 - fleet.shared) * np.minimum(drain, life) + (1 - demand.lockstep) * life / 2
+    return _Run(
+        rate=count / (count / rate + ramps),
+        ttft=np.maximum(ttft, wave * (into_wave > 0)),
+        tpot=_closed_tpot(service, batch),
+        batch=batch,
+        prefill_use=use,
+        peak_batch=np.maximum(wanted, np.minimum(clients / decode.ranks, 1.3 * wanted)) * (1.3 - 0.3 * convoy),
+        waiting=1 + (service.together[:, None] - 1) * np.maximum(into_wave, convoy[:, None]),
+        first_wave=first_wave,
+    )
 
 
-class _Model:
-    """What both kinds of load share. Its curves are over the batch of one decode rank."""
+def _closed_tpot(service: Service, batch: Floats) -> Floats:
+    """A request waits out the prompt of each other client of its rank once."""
+    lockstep, size = service.demand.lockstep, np.maximum(batch, 1)
+    stalled = (size - 1) * service.stall.at(batch) / service.steps
+    chance = np.minimum(3 * (1 - lockstep * service.fleet.shared) / np.sqrt(size) + 0.1, 1)
+    tpot = service.step_ms(batch)[:, None] * (1 + _STEP_SPREAD * (1.2 - lockstep))
+    tpot += stalled[:, None] * (1 + _STALL_SPREAD * chance[:, None])
+    # The prompts of its own convoy are computed with its own, and stall nothing.
+    companions = service.convoy * np.minimum(1.5 * service.full / service.prompt / size, 0.9)
+    tpot[:, :2] -= (companions * stalled)[:, None]
+    return np.asarray(tpot)
 
-    def __init__(self, fleet: Fleet, demand: Demand, load: Floats) -> None:
-        self.fleet, self.demand = fleet, demand
-        prefill, decode = fleet.prefill, fleet.decode
-        self.count, self.span = demand.volume(load)
-        self.clients = np.minimum(load, self.count) if demand.closed else self.count
-        scattered = prefill.ranks ** (1 - fleet.affinity)
-        self.reuse = np.minimum(fleet.caches * demand.reuse(scattered, 0.7 * prefill.kv_tokens * prefill.ranks), 0.99)
-        self.prompt = demand.input * (1 - self.reuse)
-        self.steps = max(demand.output / fleet.tokens_per_step, 1.0)
-        self.kv_slots = np.maximum(decode.kv_tokens / (demand.context + decode.kv_overhead), 1.0)
-        slots = np.minimum(np.minimum(decode.sequences, decode.token_budget), self.kv_slots)
-        self.crowd = np.ceil(self.clients / prefill.ranks)
-        self.together = np.minimum(np.minimum(prefill.sequences, self.crowd), np.ceil(prefill.kv_tokens / demand.input))
-        self.full = np.minimum(prefill.token_budget, self.together * self.prompt)
-        batches = BATCHES[1:] * decode.stages[:, None]
-        self.decoding = _Curve(batches, fleet.steps[decode.kinds, 0, 0, 1:])
 
-        # Round robin breaks up the convoys of a closed loop unless it deals every rank the same number of clients.
-        even = (self.clients % prefill.ranks == 0) | (fleet.balanced > 0)
-        self.convoy = demand.lockstep * fleet.shared * np.where(even, 1.0, 0.2)
-        stall_full, busy_full = self._prompt_cost(self.full, np.ones(len(load)))
-        self.busy_full = _Curve(batches, busy_full)
-        saturated = self._carried(stall_full)
-        # Beyond this batch, prompts could not be computed as fast as requests would finish.
-        prompt_use = np.maximum.accumulate(saturated.y * busy_full, axis=1) * (decode.ranks / prefill.ranks)[:, None]
-        self.slots = np.minimum(slots, _Curve(prompt_use, batches).at(np.ones(len(load)), through_zero=True))
-        front_ends = prefill.ranks / prefill.attention_data / np.maximum(prefill.frontend[:, 0], 1e-9)
-        self.capacity = np.minimum(saturated.at(self.slots, through_zero=True) * decode.ranks, front_ends)
+def _open_loop(service: Service) -> _Run:
+    demand, decode = service.demand, service.fleet.decode
+    count, capacity, sizes = service.count, service.capacity, demand.input_ladder / demand.input
+    rate = count / service.span
+    wanted = np.minimum(service.batches.at(rate / decode.ranks, through_zero=True), count / decode.ranks)
+    batch = np.minimum(wanted, service.slots)
+    use, _, sojourns, ttft = service.queue(rate, batch, use_cap=np.inf)
+    bursts = demand.bursts(decode.ranks, np.maximum(batch, 0.25)[:, None])
+    behind = (rate / decode.ranks * service.busy.at(batch))[:, None] * np.maximum(sojourns - 1, 0)
 
-        # Prompts share steps as far as the settings allow when they queue, and hardly at all when they do not.
-        if demand.closed:
-            pressure = np.maximum(self.convoy, 0.5 * np.minimum(self.clients / decode.ranks / self.slots, 1) ** 2)
-            synchrony = np.maximum(self.convoy, 0.3)
-        else:
-            synchrony = np.minimum(self.count / self.span * busy_full[:, 0] / prefill.ranks, 1)
-            pressure = np.minimum(self.count / self.span / self.capacity, 1) ** 3
-        stall, busy = self._prompt_cost(np.minimum(prefill.token_budget, self.prompt), synchrony)
-        self.alone = _Curve(batches, busy)
-        self.stall = _Curve(batches, stall + (stall_full - stall) * pressure[:, None])
-        self.busy = _Curve(batches, busy + (busy_full - busy) * pressure[:, None])
-        self.rates = self._carried(self.stall.y)
-        self.batches = _Curve(self.rates.y, batches)
-        self.passage = (
-            prefill.frontend[:, :2].sum(axis=1)
-            + (1 - fleet.shared) * decode.frontend[:, 1]
-            + fleet.transfer_ms * self.prompt
-        )
+    # Requests also wait when a burst finds every slot taken.
+    backlog = demand.sojourns(decode.ranks, rate / capacity) - sizes
+    spare = np.maximum(service.slots - batch, 0) / 2 + service.slots * np.clip(rate / capacity - 1, 0, 0.5)
+    ttft = np.maximum(ttft, (backlog - spare[:, None]) * (decode.ranks / capacity)[:, None])
 
-    def _carried(self, stall: Floats) -> _Curve:
-        """A decode rank's rate: a request takes its steps, and waits out the prompts of the whole batch."""
-        batches = self.decoding.x
-        return _Curve(
-            batches, np.maximum.accumulate(batches / (self.steps * self.decoding.y + batches * stall), axis=1)
-        )
+    # The run ends with a longish output, or a whole session, that starts with the last arrivals.
+    life = service.steps * service.step_ms(batch)
+    last = (demand.output_ladder[2] / demand.output + demand.turns - 1) * life + demand.turns * demand.think_ms
+    return _Run(
+        rate=count / (np.maximum(service.span + ttft[:, 1], count / capacity - life / 2) + last),
+        ttft=ttft,
+        tpot=_open_tpot(service, batch, bursts, behind),
+        batch=batch,
+        prefill_use=use,
+        peak_batch=wanted * np.maximum(bursts[:, -2], 1) + 1,
+        waiting=np.minimum(sojourns, service.together[:, None] * np.maximum(sizes, 1)),
+        first_wave=np.zeros_like(rate),
+    )
 
-    def _prompt_cost(self, tokens: Floats, synchrony: Floats) -> tuple[Floats, Floats]:
-        """By batch: how long one prompt holds up its rank's decoding, and how long it keeps the rank from the next.
 
-        Attention-DP ranks step together, so prompts that do not coincide are each paid for by all.
-        """
-        fleet, pool = self.fleet, self.fleet.prefill
-        row, way = bracket(TOKENS, tokens)
-        alone, everywhere = (
-            fleet.steps[pool.kinds, side, row] * (1 - way[:, None])
-            + fleet.steps[pool.kinds, side, row + 1] * way[:, None]
-            for side in (0, 1)
-        )
-        step = alone + (everywhere - alone) * synchrony[:, None]
-        mixed = (fleet.shared * fleet.mixes)[:, None]
-        whole = np.where(mixed, step[:, 1:], step[:, :1])
-        extra = np.maximum(whole - mixed * fleet.steps[pool.kinds, 0, 0, 1:], 0)
-        share = (self.prompt / tokens / pool.stages)[:, None]
-        repeats = fleet.shared * pool.attention_data / (1 + (pool.attention_data - 1) * synchrony)
-        return extra * share * repeats[:, None], np.maximum(whole * share, 1e-3)
-
-    def _queue(self, rate: Floats, batch: Floats, use_cap: float) -> tuple[Floats, Floats, Floats, Floats]:
-        """The use of the prefill ranks, an unqueued request's TTFT, and ladders of sojourns in services and of TTFT."""
-        fleet, prefill = self.fleet, self.fleet.prefill
-        service, own = self.busy.at(batch), self.alone.at(batch) * prefill.stages
-        use = rate * service / prefill.ranks
-        step_ms = self.decoding.at(np.maximum(batch, 1)) * np.minimum(batch + 1 - fleet.shared, 1)
-        unqueued = own + self.passage + step_ms * (1.5 - fleet.shared + fleet.decode.frontend[:, 2])
-        unqueued += (
-            prefill.frontend[:, 2] * np.minimum(use, 1) * own * np.minimum(prefill.token_budget / self.prompt, 1) / 2
-        )
-        # A router that sees the load pools the ranks' queues, which shortens them as more turns in a round would.
-        sojourns = self.demand.sojourns(prefill.ranks * (1 + fleet.balanced) - fleet.balanced, np.minimum(use, use_cap))
-        sizes = self.demand.input_ladder / self.demand.input
-        waits = np.maximum(sojourns - sizes, 0) * service[:, None] * (1 - 0.45 * self.demand.lockstep)
-        return use, unqueued, sojourns, unqueued[:, None] + (sizes - 1) * (own + self.passage / 2)[:, None] + waits
-
-    def closed_loop(self) -> Estimate:
-        fleet, demand, decode = self.fleet, self.demand, self.fleet.decode
-        away = self.busy.y + self.passage[:, None] + demand.think_ms
-        wanted = _Curve(self.rates.x + self.rates.y * away, self.rates.x).at(self.clients / decode.ranks, True)
-        rate = np.minimum(self.rates.at(np.minimum(wanted, self.slots), True) * decode.ranks, self.capacity)
-        batch = np.minimum(self.batches.at(rate / decode.ranks, True), self.slots)
-        use, unqueued, _, ttft = self._queue(rate, batch, 0.9)
-        step_ms, top = self.decoding.at(np.maximum(batch, 1)), self.busy_full.at(batch)
-
-        # In a convoy a request misses the step that its predecessors fill, and shares its first and last with others.
-        group = self.full / self.prompt
-        in_convoy = np.minimum(1 + 1.9 * group, self.crowd) * top + self.passage
-        ttft += self.convoy[:, None] * (in_convoy[:, None] - ttft) * (LEVELS > 0)
-        queued = (self.clients - batch * decode.ranks) / rate - demand.think_ms
-        ttft += np.maximum(queued - ttft[:, 1], 0)[:, None] * np.minimum(LEVELS * 2, 1)
-        stalled = np.maximum(batch - 1, 0) * self.stall.at(batch) / self.steps
-        spread = (1 - demand.lockstep * fleet.shared)[:, None] / np.sqrt(np.maximum(batch, 1))[:, None]
-        tpot = step_ms[:, None] * (1 + _STEP_SPREAD * (1.2 - demand.lockstep)) + stalled[:, None] * (
-            1 + _STALL_SPREAD * np.minimum(3 * spread + 0.1, 1)
-        )
-        tpot[:, :2] -= (self.convoy * np.minimum(1.5 * group / np.maximum(batch, 1), 0.9) * stalled)[:, None]
-
-        self.count = np.minimum(self.count, self.clients + rate * demand.stop_ms)
-        first_wave = self.clients / self.count
-        slots = np.minimum(decode.sequences, self.kv_slots)
-        early = self.busy_full.at(batch / 2)
-        drain = np.maximum(self.crowd * early, np.maximum(self.clients - slots * decode.ranks, 0) / self.capacity)
-        into_wave = np.clip((LEVELS - 1 + first_wave[:, None]) / first_wave[:, None], 0, 1)
-        ttft = np.maximum(
-            ttft, (into_wave > 0) * (unqueued[:, None] + into_wave * np.maximum(drain - early, 0)[:, None])
-        )
-        life = self.steps * step_ms
-        duration = self.count / rate + (1 - fleet.shared) * np.minimum(drain, life) + (1 - demand.lockstep) * life / 2
-        waiting = 1 + (self.together[:, None] - 1) * np.maximum(into_wave, self.convoy[:, None])
-        peak = np.maximum(wanted, np.minimum(self.clients / decode.ranks, 1.3 * wanted)) * (1.3 - 0.3 * self.convoy)
-        return self._result(duration, ttft, tpot, batch, use, peak, waiting, first_wave)
-
-    def open_loop(self) -> Estimate:
-        fleet, demand, decode = self.fleet, self.demand, self.fleet.decode
-        rate = self.count / self.span
-        each = rate / decode.ranks
-        wanted = np.minimum(self.batches.at(each, True), self.count / decode.ranks)
-        batch = np.minimum(wanted, self.slots)
-        use, _, sojourns, ttft = self._queue(rate, batch, np.inf)
-
-        # A request decodes among those that arrive during its life, and the shortest feel a burst the most.
-        bursts = demand.bursts(decode.ranks, np.maximum(batch, 0.25)[:, None])
-        met = np.minimum(batch[:, None] * bursts, np.minimum(decode.sequences, self.kv_slots)[:, None] - 1)
-        steps = np.column_stack([self.decoding.at(1 + level) for level in met.T])
-        stall, step_ms = self.stall.at(batch), self.decoding.at(np.maximum(batch, 1))
-        outputs = np.maximum(np.sqrt(demand.output_ladder[1] * demand.short_outputs) / fleet.tokens_per_step, 1)
-        behind = each[:, None] * np.maximum(sojourns - 1, 0) * self.busy.at(batch)[:, None]
-        window = batch[:, None] * outputs / self.steps + behind / 2
-        stalled = demand.bursts(decode.ranks, window) * window * stall[:, None] / outputs
-        always_mixed = np.where(fleet.mixes, self.busy_full.at(batch) * self.full / self.prompt, np.inf)
-        tpot = np.minimum(steps + stalled, np.maximum(always_mixed[:, None], steps))
-
-        # Requests also wait when a burst finds every slot taken.
-        load = rate / self.capacity
-        backlog = demand.sojourns(decode.ranks, load) - demand.input_ladder / demand.input
-        spare = np.maximum(self.slots - batch, 0) / 2 + self.slots * np.clip(load - 1, 0, 0.5)
-        ttft = np.maximum(ttft, (backlog - spare[:, None]) * (decode.ranks / self.capacity)[:, None])
-        life = self.steps * step_ms
-        last = (
-            demand.output_ladder[2] / demand.output * life + (demand.turns - 1) * life + demand.turns * demand.think_ms
-        )
-        duration = np.maximum(self.span + ttft[:, 1], self.count / self.capacity - life / 2) + last
-        peak = np.maximum(wanted * bursts[:, -2], wanted) + 1
-        waiting = np.minimum(sojourns, self.together[:, None] * np.maximum(demand.input_ladder / demand.input, 1))
-        return self._result(duration, ttft, tpot, batch, use, peak, waiting, np.zeros_like(rate))
-
-    def _result(
-        self,
-        duration: Floats,
-        ttft: Floats,
-        tpot: Floats,
-        batch: Floats,
-        use: Floats,
-        peak: Floats,
-        waiting: Floats,
-        first_wave: Floats,
-    ) -> Estimate:
-        fleet = self.fleet
-        return Estimate(
-            rate=self.count / duration,
-            capacity=self.capacity,
-            ttft=np.maximum.accumulate(np.maximum(ttft, 1e-3), axis=1),
-            tpot=np.maximum.accumulate(np.maximum(tpot / fleet.tokens_per_step, 1e-3), axis=1),
-            step_ms=self.decoding.at(np.maximum(batch, 1)) / fleet.tokens_per_step,
-            batch=batch,
-            prefill_use=use,
-            slot_use=peak / fleet.decode.sequences,
-            kv_use=peak / self.kv_slots,
-            step_tokens=np.minimum(fleet.prefill.token_budget[:, None], waiting * self.prompt[:, None]),
-            convoy=self.convoy,
-            first_wave=first_wave,
-            reuse=self.reuse,
-        )
+def _open_tpot(service: Service, batch: Floats, bursts: Floats, behind: Floats) -> Floats:
+    """A request waits out the prompts that queued `behind` its own, and those that arrive during its life."""
+    fleet, demand, decode = service.fleet, service.demand, service.fleet.decode
+    others = np.minimum(batch[:, None] * bursts, np.minimum(decode.sequences, service.kv_slots)[:, None] - 1)
+    steps = np.column_stack([service.decoding.at(1 + level) for level in others.T])
+    # A short output spreads a stall over few tokens, so the top of the ladder is made of those.
+    outputs = np.maximum(np.sqrt(demand.output_ladder[1] * demand.short_outputs) / fleet.tokens_per_step, 1)
+    window = batch[:, None] * outputs / service.steps + behind / 2
+    stalled = demand.bursts(decode.ranks, window) * window * service.stall.at(batch)[:, None] / outputs
+    full_step = np.where(fleet.mixes, service.busy_full.at(batch) * service.full / service.prompt, np.inf)
+    return np.asarray(np.minimum(steps + stalled, np.maximum(full_step[:, None], steps)))
