@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-
 config = click.option(
     "-c",
     "--config",

@@ -63,7 +63,7 @@ class Planner:
             parents = leaders[np.minimum(rng.geometric(0.05, max(NEIGHBOURS, 3 * count)) - 1, len(leaders) - 1)]
             nearby = neighbours(self._space, parents, pool.points, rng)
             pool = Screened.join(
-                [pool, self._screen(distinct(np.concatenate([nearby, self._space.sample(rng, 100 + count)])))]
+                [pool, self._screen(distinct(np.concatenate([nearby, self._space.sample(rng, 100 + 3 * count)])))]
             )
         fresh = np.array([point not in history.tried for point in map(tuple, pool.points.tolist())])
         return pool.take(fresh & pool.viable)

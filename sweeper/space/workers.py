@@ -14,8 +14,8 @@ from simcore.catalog.memory import served_model
 from simcore.config.base import Role
 from simcore.config.engine import Engine
 from simcore.errors import ConfigError
+from sweeper.labels import shape_label
 from sweeper.space.domains import Ints, KeyPath, Knob, combinations
-from sweeper.space.labels import shape_label
 from sweeper.space.template import WORKERS, Template
 
 DEFAULT_WORKER_GPUS = (1, 2, 4, 8, 16)

@@ -5,7 +5,7 @@ from typing import Any
 
 _ROLES = {"aggregated": "", "prefill": "P ", "decode": "D "}
 _LOADS = {
-    "concurrency": "{:g} clients",
+    "concurrency": "{:,} clients",
     "requests_per_second": "{:g} req/s",
     "sessions_per_second": "{:g} sessions/s",
     "fraction": "{:g} of KV",
@@ -44,5 +44,5 @@ def load_label(deployment: Mapping[str, Any]) -> str:
     load = (deployment.get("traffic") or {}).get("load", {})
     for key, label in _LOADS.items():
         if load.get(key) is not None:
-            return label.format(load[key])
+            return "1 client" if (key, load[key]) == ("concurrency", 1) else label.format(load[key])
     return {"max_sustainable": "max sustainable", "trace_timestamps": "1x speed"}.get(load.get("type"), "10 clients")
