@@ -27,6 +27,7 @@ def utilization(spec: PoolSpec, usage: Usage, span_ms: float) -> dict[str, float
         "blocked_by_kv": share(usage.blocked_by_kv_ms),
         "blocked_by_sequences": share(usage.blocked_by_sequences_ms),
         "blocked_by_tokens": share(usage.blocked_by_tokens_ms),
+        "spreading": usage.spread / max(usage.prefill_steps, 1),  # of the steps with prompt tokens
         "peak_kv_use": usage.peak_blocks / spec.kv_blocks,
         "preemptions": usage.preemptions,
         "steps": usage.steps,
