@@ -16,6 +16,7 @@ from sweeper.tracking.store import SWITCHES, Store
 # Long enough for a server to restart.
 _PATIENCE_SECONDS = 30.0
 _PATIENCE_IF_NEVER_REACHED_SECONDS = 3.0
+_PATIENCE_WITH_DATABASE_SECONDS = 10.0
 # MLflow's own retries block for minutes, and may create a run twice.
 _HTTP = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 
@@ -37,7 +38,7 @@ class Tracker:
         self.store = store
         self.status = Status()
         self._progress = progress
-        self._advanced_at = math.inf
+        self._advanced_at = self._failing_since = math.inf
         self._warned = False
         self._folder = Path()
         timeout = {key: os.environ[key] for key in ["MLFLOW_HTTP_REQUEST_TIMEOUT"] if key in os.environ}
@@ -93,12 +94,13 @@ class Tracker:
         self._child.channel.close()
 
     def _stalled(self) -> bool:
-        status = self.status
+        now = time.monotonic()
         # A local database that reports no error is at work, however busy the machine.
-        if self.store.database and not status.error:
-            return False
-        patience = _PATIENCE_IF_NEVER_REACHED_SECONDS if status.error and not status.reached else _PATIENCE_SECONDS
-        return time.monotonic() > self._advanced_at + patience
+        if self.store.database:
+            return now > self._failing_since + _PATIENCE_WITH_DATABASE_SECONDS
+        if not self.status.reached and now > self._failing_since + _PATIENCE_IF_NEVER_REACHED_SECONDS:
+            return True
+        return now > self._advanced_at + _PATIENCE_SECONDS
 
     def _listen(self) -> None:
         try:
@@ -107,8 +109,10 @@ class Tracker:
                 if isinstance(message, Exception):
                     self.status = self.status._replace(error=self.store.redact(str(message)))
                     return
-                if not message.error or self._advanced_at == math.inf:
-                    self._advanced_at = time.monotonic()
+                if message.error:
+                    self._failing_since = min(self._failing_since, time.monotonic())
+                else:
+                    self._advanced_at, self._failing_since = time.monotonic(), math.inf
                 self.status = message
         except (EOFError, OSError):
             self.status = self.status._replace(error=self.status.error or "the logger process ended")

@@ -28,14 +28,14 @@ def test_a_server_that_hangs_dies_and_returns_gets_each_run_once(
 ):
     out = shell.folder / "out"
     args = ["recommend", "-c", reference.folder / "search.yaml", "--output-dir=out"]
-    env = {**cluster.env, "MLFLOW_TRACKING_URI": with_password(server.uri), "MLFLOW_HTTP_REQUEST_TIMEOUT": "2"}
+    env = {**cluster.env, "MLFLOW_TRACKING_URI": with_password(server.uri)}
 
     def progress(command, runs):
         command.until(lambda: rig.count(out) and len(runs_so_far(mlflow_client, store, out)) >= runs, f"{runs} runs")
 
     # The whole search runs while the server hangs.
     server.pause()
-    first = shell(*args, env=env).finish()
+    first = shell(*args, env={**env, "MLFLOW_HTTP_REQUEST_TIMEOUT": "2"}).finish()
     assert rig.outcome(out) == reference.outcome
     assert "sweeper sync out" in first.stderr
     server.pause(False)
