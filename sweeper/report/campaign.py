@@ -71,7 +71,7 @@ def campaign_report(space: SearchSpace, ledger: Ledger, end: End) -> str:
         effects=[
             (
                 effect.knob.removeprefix("engine.").removeprefix("workers."),
-                effect.share,
+                effect.loss,
                 [(label, "none" if math.isnan(score) else figure(sign * score), score) for label, score in effect.best],
             )
             for effect in survey.effects()[:_MOST_KNOBS]

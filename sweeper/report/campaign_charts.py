@@ -16,6 +16,7 @@ from sweeper.space.objectives import Objective
 
 _CELLS = (60, 30)
 _LABELLED = 5
+_INTERVALS = 8
 
 
 @chart("Throughput per GPU against speed per user, for every candidate")
@@ -30,7 +31,8 @@ def front_chart(figure: Figure, survey: Survey, front: Sequence[Candidate], lead
         points = np.array([_place(candidate) for candidate in front])
         axes.plot(*points.T, color=INK, linewidth=1.2, zorder=0.9, label="front")
     # Bars on every point of a dense front would hide it.
-    spaced = [front[index] for index in np.unique(np.linspace(0, len(front) - 1, min(len(front), 12)).astype(int))]
+    widest = max((_place(candidate)[0] for candidate in front), default=1.0)
+    spaced = {round(_INTERVALS * _place(candidate)[0] / widest): candidate for candidate in reversed(front)}.values()
     for count, candidate in enumerate(one for one in spaced if {RATE, USER_RATE} <= one.intervals.keys()):
         across, up = _place(candidate)
         low, high = (end / candidate.gpus for end in candidate.intervals[RATE])
@@ -52,7 +54,8 @@ def objectives_chart(figure: Figure, survey: Survey, goals: Sequence[Objective],
         _dots(axes, x, y, ~leading, "feasible", color=FAINT, linewidths=0)
         _dots(axes, x, y, leading, "front", color=BLUE, linewidths=0)
         axes.set(xlabel=_axis_label(goals[index]), ylabel=_axis_label(goals[0]))
-        axes.legend(loc="upper right")
+        axes.set(xscale=_scale(x, goals[index]), yscale=_scale(y, goals[0]))
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderpad=0)
         plain_ticks(axes)
 
 
@@ -65,14 +68,17 @@ def progress_chart(figure: Figure, survey: Survey, goal: Objective) -> None:
     turns = np.flatnonzero(np.isfinite(best) & ((best != np.roll(best, 1)) | np.isin(trials, (1, len(trials)))))
     axes.step(trials[turns], sign * best[turns], where="post", color=BLUE, linewidth=1.8, label="best so far")
     axes.set(xlabel="Trial", ylabel=_axis_label(goal), xlim=(0, None))
-    values = sign * survey.scores[np.isfinite(survey.scores)]
-    if not goal.rises and values.max() > 30 * values.min() > 0:
-        axes.set_yscale("log")
-    else:
+    axes.set_yscale(_scale(sign * survey.scores, goal))
+    if axes.get_yscale() == "linear":
         axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderpad=0)
     plain_ticks(axes)
+
+
+def _scale(values: Floats, goal: Objective) -> str:
+    """On a linear scale, a few overloaded deployments would press every good latency against the axis."""
+    return "log" if not goal.rises and np.nanmax(values) > 30 * np.nanmin(values) > 0 else "linear"
 
 
 def _axis_label(goal: Objective) -> str:

@@ -28,7 +28,7 @@ class Cause:
 @dataclass(frozen=True)
 class Effect:
     knob: str
-    share: float  # of the variation between candidates
+    loss: float  # the share of the knob's best score that its other values lose, on average
     best: list[tuple[str, float]]  # the best score under each value, or range of values
 
 
@@ -81,29 +81,24 @@ class Survey:
         return numbers
 
     def effects(self) -> list[Effect]:
-        """The variance in the candidates' ranks that each knob alone explains, less what chance would (omega squared).
+        """What holding each knob at a wrong value costs, when the others may still be chosen well.
 
-        Ranks keep one outlier from deciding, and put every candidate that is not feasible last.
+        A split of the variance would say little here: a search spends few trials on the values that do most harm.
         """
-        _, places, ties = np.unique(np.nan_to_num(self.scores, nan=-np.inf), return_inverse=True, return_counts=True)
-        ranks = (np.cumsum(ties) - ties / 2)[places]
-        if len(ties) < 2:
-            return []
-        total, found = len(ranks) * ranks.var(), []
+        found = []
         for knob, by_value in self._knobs.items():
-            groups = _grouped(by_value)
-            within = sum(len(rows) * ranks[rows].var() for rows in groups.values())
-            used = [row for rows in groups.values() for row in rows]
-            if 1 < len(groups) < len(used):
-                noise = within / (len(used) - len(groups))
-                explained = len(used) * ranks[used].var() - within - (len(groups) - 1) * noise
-                best = [(label, float(np.fmax.reduce(self.scores[rows]))) for label, rows in groups.items()]
-                found.append(Effect(knob, max(0.0, float(explained / (total + noise))), best))
-        return sorted(found, key=lambda effect: -effect.share)
+            best = {label: float(np.fmax.reduce(self.scores[rows])) for label, rows in _grouped(by_value).items()}
+            scores = np.array(list(best.values()))
+            # The knob's own peak: that a role's every value falls short of the winner is the mode's doing.
+            peak = np.fmax.reduce(scores)
+            if len(best) > 1 and np.nan_to_num(peak):
+                kept = np.nan_to_num(scores / peak if peak > 0 else peak / scores)
+                found.append(Effect(knob, float((1 - kept).sum() / (len(best) - 1)), list(best.items())))
+        return sorted(found, key=lambda effect: -effect.loss)
 
 
 def _grouped(by_value: dict[Any, list[int]]) -> dict[str, list[int]]:
-    """Many numbers become a few ranges, or each would seem to explain its own candidate."""
+    """Many numbers become a few ranges, or each would be judged by one trial."""
     if not all(type(value) in (int, float) for value in by_value):
         return {"unset" if value is None else str(value): by_value[value] for value in sorted(by_value, key=str)}
     values = sorted(by_value)

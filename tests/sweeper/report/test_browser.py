@@ -63,7 +63,11 @@ def test_a_campaigns_report_draws_sorts_and_keeps_text_as_text(visit, tmp_path):
             candidate.deployment["engine"]["model"] = MARKUP
         return [*candidates[:-1], candidates[-1].model_copy(update={"verdict": failed})]
 
-    page = visit(campaign_report(*campaign(tmp_path, search(), with_markup, name=f"</title>{MARKUP}")))
+    page = visit(
+        campaign_report(
+            *campaign(tmp_path, search("throughput", {"itl_ms": 900}, top_n=99), with_markup, name=f"</title>{MARKUP}")
+        )
+    )
     assert_drawn(page, charts=2)
     assert MARKUP in page.title() and MARKUP in page.inner_text("h1") and MARKUP in page.inner_text("#causes")
 

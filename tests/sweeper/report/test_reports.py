@@ -88,14 +88,18 @@ def test_the_page_does_not_grow_with_the_campaign(tmp_path):
     assert "6,000 of" in page and page.count("<use") < 3500
 
 
-def test_the_knob_that_decides_comes_first_and_a_knob_of_unique_values_explains_nothing():
+def test_the_knob_that_decides_comes_first_and_a_knob_of_unique_values_costs_nothing():
     rng = random.Random(0)
     decisive, idle = [rng.choice("abc") for _ in range(300)], [rng.random() for _ in range(300)]
     scores = [{"a": None, "b": 5 + rng.random(), "c": 9 + rng.random()}[value] for value in decisive]
     first, second = surveyed(scores, idle=idle, decisive=decisive).effects()
     assert (first.knob, second.knob) == ("decisive", "idle")
-    assert first.share > 0.85 and second.share < 0.05
+    assert first.loss == pytest.approx((1 + 0.4) / 2, abs=0.01) and second.loss < 0.02
     assert dict(first.best)["c"] == max(filter(None, scores))
+
+
+def test_a_latency_twice_the_best_loses_half():
+    assert surveyed([-10, -20, -30], knob=["a", "b", "b"]).effects()[0].loss == 0.5
 
 
 def test_a_size_is_listed_only_if_it_beats_every_smaller_one():
