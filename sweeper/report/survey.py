@@ -28,7 +28,7 @@ class Cause:
 @dataclass(frozen=True)
 class Effect:
     knob: str
-    loss: float  # the share of the knob's best score that its other values lose, on average
+    loss: float  # the share of the best score that the other values lose, on average
     best: list[tuple[str, float]]  # the best score under each value, or range of values
 
 
@@ -85,14 +85,14 @@ class Survey:
 
         A split of the variance would say little here: a search spends few trials on the values that do most harm.
         """
-        found = []
+        if not self.serves.any():
+            return []
+        top, found = np.nanmax(self.scores), []
         for knob, by_value in self._knobs.items():
             best = {label: float(np.fmax.reduce(self.scores[rows])) for label, rows in _grouped(by_value).items()}
             scores = np.array(list(best.values()))
-            # The knob's own peak: that a role's every value falls short of the winner is the mode's doing.
-            peak = np.fmax.reduce(scores)
-            if len(best) > 1 and np.nan_to_num(peak):
-                kept = np.nan_to_num(scores / peak if peak > 0 else peak / scores)
+            if len(best) > 1 and top in scores:  # otherwise the knob is of a role that the winner lacks
+                kept = np.nan_to_num(scores / top if top > 0 else top / scores)
                 found.append(Effect(knob, float((1 - kept).sum() / (len(best) - 1)), list(best.items())))
         return sorted(found, key=lambda effect: -effect.loss)
 
