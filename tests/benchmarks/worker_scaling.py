@@ -1,6 +1,6 @@
 """Times one search with one Ray worker and with two, on candidates of 50 ms or more. It needs two quiet cores.
 
-python -m tests.benchmarks.worker_scaling [TRIALS] [ALGORITHM]
+python -m tests.benchmarks.worker_scaling [TRIALS] [ROUNDS]
 """
 
 import statistics
@@ -11,8 +11,7 @@ from pathlib import Path
 
 from tests.sweeper.campaign import rig
 
-REQUESTS = 12_000
-ROUNDS = 3
+REQUESTS = 36_000
 
 
 def run(folder, workers):
@@ -30,12 +29,13 @@ def run(folder, workers):
 
 if __name__ == "__main__":
     trials = int(sys.argv[1]) if sys.argv[1:] else 320
-    search = rig.search(trials, REQUESTS, parallelism=16, algorithm=sys.argv[2] if sys.argv[2:] else "bayesian")
+    repeats = int(sys.argv[2]) if sys.argv[2:] else 3
+    search = rig.search(trials, REQUESTS, parallelism=16)
     with tempfile.TemporaryDirectory() as name:
         rig.save(search, Path(name) / "search.yaml")
-        rounds = [[run(Path(name), workers) for workers in (1, 2)] for _ in range(ROUNDS)]
+        rounds = [[run(Path(name), workers) for workers in (1, 2)] for _ in range(repeats)]
     one, two = ([statistics.median(column) for column in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True))
-    print(f"{trials} trials; medians of {ROUNDS} runs\nworkers  command s  search s  candidate ms")
+    print(f"{trials} trials; medians of {repeats} runs\nworkers  command s  search s  candidate ms")
     for workers, (whole, alone, candidate) in enumerate((one, two), 1):
         print(f"{workers:7}  {whole:9.1f}  {alone:8.1f}  {1000 * candidate:12.0f}")
     print(f"  ratio  {one[0] / two[0]:9.2f}  {one[1] / two[1]:8.2f}")

@@ -92,7 +92,8 @@ def test_detail_adds_the_sections_asked_for(predict, tmp_path):
     table = predict("--detail=all", "--overwrite").stdout
     assert all(f"Detail: {name}" in table for name in ("summary", "memory", "time", "source"))
 
-    operators = list(printed["details"]["time"]["operators_ms"]["aggregated"]["decode"])
+    times = printed["details"]["time"]["operators_ms"]["aggregated"]["decode"]
+    operators = sorted(times, key=times.get, reverse=True)
     shortened = predict("--detail=time", "--detail-top-n=2", "--overwrite").stdout
     rows = shortened.partition("Mean decode step")[2].splitlines()[1:]
     assert [row.split("  ")[0] for row in rows] == operators[:2] != operators
