@@ -140,6 +140,9 @@ def _idle_settings(deployment: Deployment) -> Iterator[str]:
             yield f"`engine.workers.{role}.scheduler.spread_bursts` has no effect: only `op_level` spreads bursts"
         if worker.scheduler.prefill_schedule_interval > 1 and worker.parallelism.attention_data == 1:
             yield f"`engine.workers.{role}.scheduler.prefill_schedule_interval` has no effect without `attention_data`"
+    caching = any(worker.kv_cache.prefix_caching for worker in engine.roles.values())
+    if getattr(deployment.traffic.source, "cached_prefix_tokens", 0) and not caching:
+        yield "`traffic.source.cached_prefix_tokens` has no effect: `kv_cache.prefix_caching` is off"
     if deployment.router.policy != "kv_router":
         for key, setting in Router.model_fields.items():
             if key != "policy" and getattr(deployment.router, key) != setting.default:
