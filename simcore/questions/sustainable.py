@@ -23,6 +23,7 @@ MIN_ARRIVALS = 1000
 MAX_ARRIVALS = 200_000
 LIFETIMES = 15  # arrivals must last this many times a request's life, or a filling batch hides an overload
 MAX_GROWTH = 0.01  # milliseconds of further latency for each that passes, which is the share of overload
+MAX_BACKLOG = 0.1  # the share of a trace that may be unfinished at its last arrival
 IDLE = 0.01  # requests in flight, below which a lower rate cannot help
 
 
@@ -55,6 +56,12 @@ def sustain(deployment: Deployment, replay: Replay, capture: bool) -> Prediction
     if capture:
         found = replay(found.deployment, True)
     warnings = [] if passed else [f"no rate meets the SLA; the figures are those of a nearly idle deployment: {limit}"]
+    is_trace = isinstance(deployment.traffic.source, TraceSource)
+    if passed and is_trace and _span_ms(found) < LIFETIMES * found.metrics["mean_e2e_latency_ms"]:
+        warnings.append(
+            f"the trace lasts only {_span_ms(found) / 1000:,.1f} s at this rate, too short to show a steady state, so "
+            "`max_sustainable_rps` is rough; use a longer trace"
+        )
     if passed and math.isinf(ceiling):
         warnings.append("`max_sustainable` found no rate that is too high; replay more requests")
     traffic = found.deployment.traffic.model_copy(
@@ -74,7 +81,9 @@ def _probe(deployment: Deployment, replay: Replay, level: float) -> tuple[Predic
     traffic = deployment.traffic
     if isinstance(traffic.source, TraceSource):
         probe = replay(_with(deployment, Load(type="trace_timestamps", speedup=level), traffic.stop), False)
-        return probe, shortfalls(probe) or _growth(probe, float(np.nanmax(probe.requests.arrival_ms)))
+        if not _span_ms(probe):
+            raise ConfigError("traffic.load.type: `max_sustainable` needs a trace whose arrivals are spread in time")
+        return probe, shortfalls(probe) or _growth(probe, _span_ms(probe)) or _backlog(probe)
     session = traffic.source.session if isinstance(traffic.source, SessionSource) else None
     turns, pause_ms, unit = (
         (session.turns, session.inter_turn_delay_ms, "sessions") if session else (1, 0.0, "requests")
@@ -91,7 +100,7 @@ def _probe(deployment: Deployment, replay: Replay, level: float) -> tuple[Predic
         served_ms = metrics["mean_e2e_latency_ms"] - metrics["mean_ttft_ms"] + metrics["min_ttft_ms"]
         needed = min(math.ceil(LIFETIMES * level * turns * (served_ms + pause_ms) / 1000), MAX_ARRIVALS // turns)
         if count >= needed:
-            return probe, _growth(probe, min(1000 * count / level, float(np.nanmax(probe.requests.arrival_ms))))
+            return probe, _growth(probe, min(1000 * count / level, _span_ms(probe)))
         count = min(needed * 3 // 2, MAX_ARRIVALS // turns)
 
 
@@ -114,11 +123,21 @@ def _growth(probe: Prediction, span_ms: float) -> list[str]:
     return [f"the queue grows, by {1000 * slope:,.0f} ms a second"] if slope > MAX_GROWTH else []
 
 
+def _backlog(probe: Prediction) -> list[str]:
+    """A trace cannot be lengthened, and a short one sped up is a single burst, in which no trend shows."""
+    requests, end = probe.requests, _span_ms(probe)
+    share = np.count_nonzero((requests.arrival_ms < end) & (requests.end_ms > end)) / probe.metrics["num_requests"]
+    return [f"{share:.0%} of the requests are unfinished when the trace ends"] if share > MAX_BACKLOG else []
+
+
+def _span_ms(probe: Prediction) -> float:
+    return float(np.nanmax(probe.requests.arrival_ms))
+
+
 def _rates(found: Prediction, level: float) -> dict[str, float]:
     source = found.deployment.traffic.source
     if isinstance(source, TraceSource):
-        span_ms = float(np.nanmax(found.requests.arrival_ms)) if level else 0.0
-        rate = 1000 * found.metrics["num_requests"] / span_ms if span_ms else 0.0
+        rate = 1000 * found.metrics["num_requests"] / _span_ms(found) if level else 0.0
         return {"max_sustainable_rps": rate, "max_sustainable_speedup": level}
     if isinstance(source, SessionSource):
         return {"max_sustainable_rps": level * source.session.turns, "max_sustainable_sessions_per_second": level}

@@ -122,6 +122,21 @@ def test_sessions_and_traces_are_sustained_in_their_own_units(tmp_path):
     assert metrics["max_sustainable_rps"] == pytest.approx(10, rel=0.02)
 
 
+def test_a_short_trace_cannot_pass_as_one_burst(tmp_path):
+    trace = tmp_path / "short.csv"
+    loose = (SUSTAIN, "evaluation.sla.ttft_ms=60000", "engine.workers.aggregated.scheduler.max_sequences=256")
+    source = (f"traffic.source={{type: trace, paths: ['{trace}']}}", "traffic.stop={}")
+    header = "arrived_at,num_prefill_tokens,num_decode_tokens\n"
+    trace.write_text(header + "".join(f"{n},94,200\n" for n in range(60)))
+    prediction = predict(*loose, *source)
+    assert 0 < prediction.metrics["max_sustainable_rps"] <= 1.2 * prediction.metrics["request_throughput_rps"]
+    assert "use a longer trace" in prediction.warnings[-1]
+
+    trace.write_text(header + "0,94,6\n" * 3)
+    with pytest.raises(ConfigError, match="spread in time"):
+        predict(*loose, *source)
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [
