@@ -69,7 +69,7 @@ class Optimization(Section):
     @property
     def score_label(self) -> str:
         goal = self.goals[0]
-        return goal.label if goal.rises else f"-({goal.label})"
+        return goal.label if goal.rises else f"{'fewest' if goal.form == 'gpus' else 'lowest'} {goal.label}"
 
     @field_validator("objectives")
     @classmethod
