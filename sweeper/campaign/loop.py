@@ -142,8 +142,9 @@ class Campaign:
             self._best = candidate.score
 
     def _remark(self, tracker: Tracker | None) -> str:
+        unit = self.space.optimization.goals[0].label
         parts = [
-            "none feasible" if self._best is None else f"best {self._best:,.5g}",
+            "none feasible" if self._best is None else f"best {abs(self._best):,.6g} {unit}",
             f"{self._counts['failed'] + self._counts['timed_out']:,} failed",
             f"{self._pool.workers} worker{'s' * (self._pool.workers != 1)}",
         ]

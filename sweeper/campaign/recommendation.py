@@ -25,7 +25,7 @@ class Recommendation:
     nearest_miss: Candidate | None
     """If no candidate serves within the SLA, the one that comes closest."""
     score_label: str
-    """What a score measures."""
+    """What a score measures. That of a target that is minimised is negated, so that higher always wins."""
     output_dir: Path | None
     _search: Search = field(compare=False)
 
@@ -61,5 +61,5 @@ class Recommendation:
         return frame.sort_values(["rank", "score"], ascending=[True, False], kind="stable")
 
     def __repr__(self) -> str:
-        best = self.best and f"{params(self.best)['layout']}, {self.best.score:,.6g} {self.score_label}"
+        best = self.best and f"{params(self.best)['layout']}, score {self.best.score:,.6g}"
         return f"<Recommendation: {len(self.candidates):,} candidates, best {best}>"

@@ -83,15 +83,18 @@ def _leaders(result: Recommendation) -> str:
     ranks: dict[tuple[str, ...], list[int]] = {}
     for rank, (leader, values) in enumerate(zip(leaders, named, strict=True), 1):
         scored = [figure(value) for value in (leader.objectives or {}).values()]
+        # A target that is minimised has a negated score, which people need not see.
+        score = abs(leader.score or 0.0)
+        interval = sorted(map(abs, leader.verdict.get("interval") or ()))
         cells = (
             *(str(values.get(key, "")) for key in (*labels, "gpus")),
-            *(scored or [figure(leader.score), span(leader.verdict.get("interval"))]),
+            *(scored or [figure(int(score) if score.is_integer() else score), span(interval)]),
             *(figure(headline(leader).get(key)) for key in figures),
             *(figure(leader.metrics[key]) if key in leader.metrics else "" for key in _IF_PRESENT),
         )
         ranks.setdefault(cells, []).append(rank)
 
-    scores = [name.replace("output_", "") for name in objectives] or ["score", "90% interval"]
+    scores = [name.replace("output_", "") for name in objectives] or [result.score_label, "90% interval"]
     rows = [["rank", *labels, "GPUs", *scores, *figures.values(), *_IF_PRESENT.values(), "differs in"]]
     first_alike: dict[tuple[str, ...], dict[str, Any]] = {}
     for cells, (rank, *equals) in ranks.items():

@@ -11,7 +11,7 @@ _FIGURES = ("_score", "_gpus", "_ttft_ms", "_tpot_ms", "_tok_s_per_gpu", "_tok_s
 def saved_views(time_ms: int, *, ranked: bool) -> dict[str, str]:
     """Experiment tags, in the form in which the UI saves a view."""
     figures = [f"metrics.`{name}`" for name in _FIGURES if ranked or name != "_score"]
-    views = {
+    views: dict[str, dict[str, object]] = {
         RANKING: {
             "name": "Ranking" if ranked else "Figures",
             "selectedColumns": [
