@@ -4,14 +4,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from simcore.limits import MAX_NUMBER
 
 Backend = Literal["vllm", "sglang", "trtllm"]
 Role = Literal["aggregated", "prefill", "decode"]
 
+
+def _moderate(value: float) -> float:
+    if value > MAX_NUMBER:
+        raise ValueError(f"{value:g} is over the limit of {MAX_NUMBER:g}; lower it")
+    if 0 < value < 1 / MAX_NUMBER:
+        raise ValueError(f"{value:g} is under the limit of {1 / MAX_NUMBER:g}; raise it")
+    return value
+
+
 Count = Annotated[int, Field(gt=0)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0), AfterValidator(_moderate)]
+NonNegative = Annotated[float, Field(ge=0), AfterValidator(_moderate)]
 
 # AISimulate keys that we do not model, each with the values, besides null, that ask for nothing.
 Unsupported = Mapping[str, tuple[object, ...]]

@@ -69,11 +69,13 @@ def _locate_paths(value: Any, folder: Path, is_path: bool) -> Any:
 
 
 def _locate(name: str, folder: Path) -> str:
+    # A recommendation's paths start where its search ran, which is usually above the output folder.
+    folders = (folder, *folder.parents) if folder.name == "recommendations" else (folder,)
     try:
         if Path(name).exists():
             return name
         for spelling in (name, name.replace("\\", "/")):
-            for path in (Path(spelling).expanduser(), folder / spelling):
+            for path in (Path(spelling).expanduser(), *(start / spelling for start in folders)):
                 if path.exists():
                     return str(path.resolve())
     except (OSError, RuntimeError):  # no such user, or no legal path: its reader will say that it is missing

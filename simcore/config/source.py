@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from simcore.config.base import NonNegative, Positive, Section, Unsupported
+from simcore.config.base import Section, Unsupported
 from simcore.limits import MAX_REQUESTS, MAX_TIME_MS, MAX_TOKENS
 
 Tokens = Annotated[int, Field(gt=0, le=MAX_TOKENS)]
@@ -27,9 +27,9 @@ class Lengths(Section):
 
     distribution: Literal["uniform", "normal", "lognormal"]
     """`uniform` needs `min` and `max`; the others need `mean` and `std`."""
-    mean: Annotated[Positive, Field(le=MAX_TOKENS)] | None = None
+    mean: Annotated[float, Field(gt=0, le=MAX_TOKENS)] | None = None
     """The mean in tokens, for `lognormal` too, before `min` and `max` are applied."""
-    std: Annotated[NonNegative, Field(le=MAX_TOKENS)] | None = None
+    std: Annotated[float, Field(ge=0, le=MAX_TOKENS)] | None = None
     """The standard deviation in tokens."""
     min: Tokens | None = None
     """The shortest length. A shorter draw is raised to it, or else to 1."""
@@ -82,7 +82,7 @@ class SyntheticSource(Section):
 class Session(Section):
     turns: Annotated[int, Field(ge=2, le=MAX_REQUESTS)] = 4
     """Requests in a session. Each prompt is the previous prompt, its output and the new input."""
-    inter_turn_delay_ms: Annotated[NonNegative, Field(le=MAX_TIME_MS)] = 0.0
+    inter_turn_delay_ms: Annotated[float, Field(ge=0, le=MAX_TIME_MS)] = 0.0
     """Time from the end of a turn to the arrival of the next."""
     shared_prefix_ratio: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The share of the first prompt's blocks that the sessions of a group have in common."""

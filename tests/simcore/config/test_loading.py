@@ -166,3 +166,26 @@ def test_leaving_nulls_out_of_a_dump_loses_nothing():
             pending += sections(field)
             if type(None) in getattr(field.annotation, "__args__", ()):
                 assert field.default is None, f"{model.__name__}.{name}"
+
+
+@pytest.mark.parametrize(
+    ("override", "fix"),
+    [
+        ("engine.tokenization.base_ms=1.0e+308", "lower it"),
+        ("router.prefill_load_scale=1.0e+308", "lower it"),
+        ("engine.kv_transfer.bandwidth_gb_per_second=1.0e-300", "raise it"),
+    ],
+)
+def test_a_number_that_would_overflow_the_replay_is_refused(saved, override, fix):
+    with pytest.raises(ConfigError, match=f"{override.partition('=')[0]}: .* the limit of .*; {fix}"):
+        load_deployment(saved(), [override])
+
+
+@pytest.mark.parametrize(("folder", "found"), [("recommendations", True), ("other", False)])
+def test_a_recommendation_finds_the_files_of_its_search_from_another_folder(tmp_path, monkeypatch, folder, found):
+    trace, path = tmp_path / "project/trace.jsonl", tmp_path / "project/output" / folder / "0001.yaml"
+    path.parent.mkdir(parents=True)
+    trace.touch()
+    path.write_text("traffic: {source: {paths: [trace.jsonl]}}")
+    monkeypatch.chdir(tmp_path)
+    assert read_yaml(path)["traffic"]["source"]["paths"] == [str(trace.resolve()) if found else "trace.jsonl"]
