@@ -117,8 +117,9 @@ def _only(fitting: list[str], text: str, name: str) -> str:
         raise TraceError(f"{name}: could be `{'` or `'.join(fitting)}`; set `traffic.source.format`")
     if not fitting:
         headers = " or ".join(f"`{','.join(layout.columns)}`" for layout in LAYOUTS.values())
+        start = text.lstrip()[:60].splitlines()[0]
         raise TraceError(
-            f"{name}, line 1: {text[:200].strip().splitlines()[:1]} starts no known trace format. Use JSON lines with "
+            f"{name}, line 1: `{start}` starts no known trace format. Use JSON lines with "
             f"`timestamp` (ms), `input_length` and `output_length`, or a CSV with the header {headers}"
         )
     return fitting[0]

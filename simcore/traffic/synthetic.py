@@ -1,7 +1,7 @@
 """Generated requests and sessions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,23 @@ def build_synthetic(traffic: Traffic, source: SyntheticSource | SessionSource, b
     def identity(index: int) -> dict[str, Any]:
         return {"session_id": f"session_{index // turns}", "turn_index": index % turns}
 
-    return BuiltTraffic(workload, traffic, identity)
+    return BuiltTraffic(workload, traffic, identity, list(_idle_prefix(source, block_size)))
+
+
+def _idle_prefix(source: SyntheticSource | SessionSource, block_size: int) -> Iterator[str]:
+    """Only whole blocks are reused, so a shorter prefix changes nothing."""
+    if isinstance(source, SyntheticSource):
+        key, idle = "cached_prefix_tokens", 0 < source.cached_prefix_tokens < block_size
+    else:
+        key = "session.shared_prefix_ratio"
+        idle = source.session.shared_prefix_ratio > 0 and not _shared_tokens(source, block_size)
+    if idle:
+        yield f"`traffic.source.{key}` has no effect: the prefix is shorter than one KV block of {block_size} tokens"
+
+
+def _shared_tokens(source: SessionSource, block_size: int) -> int:
+    blocks = -(-typical_tokens(source.new_input_tokens_per_turn) // block_size)
+    return int(source.session.shared_prefix_ratio * blocks + 0.5) * block_size
 
 
 def mean_lengths(source: SyntheticSource | SessionSource) -> tuple[float, float]:
@@ -105,8 +121,7 @@ def _sessions(
     roots = [-1] * count
     if session.shared_prefix_ratio:
         groups = np.random.default_rng((source.seed, _GROUPS)).integers(session.prefix_groups, size=count).tolist()
-        blocks = -(-typical_tokens(source.new_input_tokens_per_turn) // block_size)
-        shared = int(session.shared_prefix_ratio * blocks + 0.5) * block_size
+        shared = _shared_tokens(source, block_size)
         keys = list(zip(groups, np.minimum(news[:, 0], shared).tolist(), strict=True))
         # A group's prefix is one chain, cut wherever a first prompt ends inside it.
         chain = sorted(set(keys)) if shared else []

@@ -59,6 +59,7 @@ def command(
     from simcore.config.yaml_text import parse_yaml
     from simcore.traffic import read_trace
     from sweeper.space import SearchSpace
+    from sweeper.start.check import overlong
     from sweeper.start.starter import Wishes, starter
 
     if trace and (input_tokens or output_tokens or flags["rate"]):
@@ -77,6 +78,8 @@ def command(
     if trace:
         raw["traffic"]["source"]["paths"] = [str(trace)]
     space = SearchSpace.from_mapping(raw)
+    for warning in overlong(space.branches[0].example):
+        click.echo(f"warning: {warning}", err=True)
     if str(output) == "-":
         click.echo(text, nl=False)
         return

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from simcore.catalog.memory import context_length
 from simcore.config import Deployment, as_mapping, validate
-from simcore.config.source import TraceSource
+from simcore.config.source import SyntheticSource, TraceSource
 from simcore.config.traffic import Load
 from simcore.questions.cost import check_prices
 from simcore.questions.sustainable import check_sustainable
@@ -40,6 +41,7 @@ def _deployment(deployment: Deployment) -> Findings:
         check_prices(deployment.evaluation.gpu_hour_prices, map(engine.hardware_of, engine.roles))
     _, plans = plan_engine(engine)
     trace, warnings = _trace(deployment)
+    warnings = [*warnings, *overlong(deployment)]
     rows = [("layout", layout_label(mapping)), ("load", load_label(mapping)), *_trace_rows(trace)]
     rows += [(f"{role} KV", f"{plan.memory['kv_capacity_tokens']:,} tokens a rank") for role, plan in plans.items()]
     return Findings(
@@ -52,6 +54,7 @@ def _deployment(deployment: Deployment) -> Findings:
 
 def _search(space: SearchSpace) -> Findings:
     trace, warnings = _trace(space.branches[0].example)
+    warnings = [*warnings, *overlong(space.branches[0].example)]
     trials = min(space.optimizer.max_trials, space.size)
     rows = [("target", f"{space.optimization.target}, on {space.least_gpus} to {space.most_gpus} GPUs")]
     rows += [("trials", f"{trials:,}" + ", the whole space" * (trials == space.size)), *_trace_rows(trace)]
@@ -66,6 +69,25 @@ def _search(space: SearchSpace) -> Findings:
         {"kind": "search", "size": space.size, "trials": trials, "excluded": excluded, **trace},
         warnings + space.warnings,
     )
+
+
+def overlong(deployment: Deployment) -> Iterator[str]:
+    """Says when constant lengths leave no request whole."""
+    source, engine = deployment.traffic.source, deployment.engine
+    if not isinstance(source, SyntheticSource) or not isinstance(source.input_tokens, int):
+        return
+    # A prefill worker holds no output, so the last role's limit is the one that cuts.
+    *_, (role, worker) = engine.roles.items()
+    if worker.timing.type != "default":  # its model need not be known
+        return
+    limit = context_length(engine, role)
+    output = source.output_tokens if isinstance(source.output_tokens, int) else 1
+    if source.input_tokens + output > limit:
+        fate = "rejected" if source.input_tokens >= limit else "cut short"
+        yield (
+            f"every request would be {fate}, as its prompt and output exceed the context of {limit:,} tokens; "
+            "shorten them, or raise `engine.context_length`"
+        )
 
 
 def _trace(deployment: Deployment) -> tuple[dict[str, Any], list[str]]:

@@ -249,3 +249,10 @@ def test_a_trace_is_parsed_once_until_it_changes_and_few_are_kept(tmp_path):
     for _ in range(20):
         read(tmp_path, ROWS)
     assert len(formats._cache) <= 8
+
+
+@pytest.mark.parametrize(("start", "warned"), [(1.7e9, True), (1.7e12, False), (0, False)])
+def test_timestamps_in_unix_seconds_are_pointed_out(tmp_path, start, warned):
+    built = read(tmp_path, [row(start, 9, [1]), row(start + 3, 9, [2])])
+    assert built.workload.not_before_ms == [0, 3]
+    assert ["Unix seconds" in warning for warning in built.warnings] == [True] * warned

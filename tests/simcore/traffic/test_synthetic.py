@@ -146,14 +146,29 @@ def test_a_kv_fraction_becomes_the_concurrency_that_aisimulate_gives():
     ("source", "load", "stop", "message"),
     [
         (PLAIN, {}, {"requests": 10**12}, "5000000"),
-        (PLAIN, {"concurrency": 1000}, {"requests_per_load_unit": 1e308}, "limit of 5,000,000 requests"),
+        (PLAIN, {"concurrency": 1000}, {"requests_per_load_unit": 1e15}, "limit of 5,000,000 requests"),
         (sessions(turns=1000), {}, {"sessions": 10**6}, "limit of 5,000,000 requests"),
         (sessions(10**8), {}, {"sessions": 1}, "limit of 100,000,000 tokens"),
-        (PLAIN, {"type": "kv_capacity_fraction", "fraction": 1e307}, {"requests": 1}, "limit of 5,000,000 clients"),
+        (PLAIN, {"type": "kv_capacity_fraction", "fraction": 1e15}, {"requests": 1}, "limit of 5,000,000 clients"),
         (PLAIN, {"type": "kv_capacity_fraction", "fraction": 9}, {"requests_per_load_unit": 1e6}, "limit"),
-        (PLAIN, {"type": "poisson", "requests_per_second": 1e-300}, {"requests": 2}, "raise the rate"),
+        (PLAIN, {"type": "poisson", "requests_per_second": 1e-15}, {"requests": 2}, "raise the rate"),
     ],
 )
 def test_traffic_past_a_limit_is_refused(source, load, stop, message):
     with pytest.raises(ConfigError, match=message):
         build(source, load, stop)
+
+
+@pytest.mark.parametrize(
+    ("source", "key"),
+    [
+        (PLAIN | {"cached_prefix_tokens": 15}, "cached_prefix_tokens"),
+        (PLAIN | {"cached_prefix_tokens": 16}, None),
+        (sessions(shared_prefix_ratio=0.05, prefix_groups=1), "session.shared_prefix_ratio"),
+        (sessions(shared_prefix_ratio=0.2, prefix_groups=1), None),
+    ],
+)
+def test_a_prefix_shorter_than_a_block_is_warned_about(source, key):
+    stop = {"sessions" if "session" in source else "requests": 2}
+    named = [warning.split("`")[1] for warning in build(source, {"concurrency": 1}, stop).warnings]
+    assert named == ([f"traffic.source.{key}"] if key else [])

@@ -161,3 +161,10 @@ def test_the_configuration_reference_is_current_and_its_links_lead_somewhere(run
     assert (ROOT / "docs/configuration.md").read_text(encoding="utf-8") == text, fix
     anchors = {re.sub(r"[^\w-]", "", line[3:].lower().replace(" ", "-")) for line in re.findall("^## .*", text, re.M)}
     assert set(re.findall(r"\]\(#(.*?)\)", text)) <= anchors
+
+
+@pytest.mark.parametrize(("prompt", "fate"), [(40_960, "rejected"), (40_900, "cut short"), (40_832, None)])
+def test_requests_beyond_the_context_are_pointed_out_before_any_replay(run, prompt, fate):
+    for result in (run(*INIT, "--gpus", 2, "--isl", prompt), run("validate", "-c", "search.yaml")):
+        assert result.exit_code == 0
+        assert re.findall("would be (.*?),.* 40,960 tokens", result.stderr) == ([fate] if fate else [])
