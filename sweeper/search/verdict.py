@@ -106,8 +106,13 @@ def judge(prediction: Prediction, optimization: Optimization) -> Verdict:
         faults = [f"no rate is sustainable: {prediction.sections['max_sustainable_limit']}"]
         whole_sla = sla_bounds(question.sla, means=not question.sla.attainment)
         miss = max(float(bound.distance(measured[bound.measure])) for bound in whole_sla)
-    # Latencies over a part of the requests would mislead the sampler.
-    partial = question.bounds and not question.sla.attainment and turned_away(prediction.requests)
+    # Latencies over a part of the requests would flatter the candidate, and mislead the sampler.
+    by_latency = any((goal.metric or "").endswith(("_ms", "_per_user")) for goal in question.goals)
+    partial = (question.bounds or by_latency) and not question.sla.attainment and turned_away(prediction.requests)
+    if partial and not faults:
+        count = f"{partial:,} of {metrics['num_requests']:,} requests"
+        rejected = f"{count} were rejected as too long for its KV cache or for a step"
+        return Verdict("infeasible", "kv_capacity", rejected, gpus=gpus, miss=1.0)
     signals = [] if partial else [float(f"{measured[name]:.6g}") for name in question.signals]
     if faults:
         miss = max(miss, 1.0 if partial else 1e-9)

@@ -14,6 +14,8 @@ from sweeper.space.template import BACKEND, MODE, POLICY, Template, applies
 
 Values = dict[KeyPath, Any]
 
+MIN_SIZING_SECONDS = 60
+
 
 def validate_branches(template: Template, branches: Sequence[Values]) -> list[tuple[Values, Deployment]]:
     """Passes each branch, and each value of each knob, through the schema. Returns a deployment of each branch."""
@@ -103,6 +105,12 @@ def _warnings(template: Template, optimization: Optimization, example: Deploymen
     for path in template.knobs:
         if path[0] == "router" and path != POLICY and "kv_router" not in policies:
             found.append(f"{'.'.join(path)} is not searched: it needs `router.policy: kv_router`")
+    rate = example.traffic.load.rate
+    if optimization.sizes_fleet and rate and (seconds := example.traffic.stop.count(rate) / rate) < MIN_SIZING_SECONDS:
+        found.append(
+            f"the arrivals last only {seconds:.3g} s, which may be too short to show an overload, so the answer may be "
+            f"too small; raise `traffic.stop` until they last {MIN_SIZING_SECONDS} s or more"
+        )
     sla = example.evaluation.sla
     counts_good = any("good" in (goal.metric or "") or goal.metric == "sla_attainment" for goal in optimization.goals)
     binds = optimization.strict_sla or optimization.sizes_fleet or optimization.constraints.min_goodput_rps

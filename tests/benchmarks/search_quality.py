@@ -138,7 +138,7 @@ def main():
     if given.write:
         page = DOCS / "search.md"
         page.write_text(re.sub(r"(?m)^\| Space \|.*\n(\|.*\n)*", text + "\n", page.read_text()))
-        plot(rows, DOCS / "search-quality.png")
+        plot(rows, DOCS / "images" / "search-quality.png")
 
 
 if __name__ == "__main__":

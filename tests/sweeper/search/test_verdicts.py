@@ -80,6 +80,9 @@ def test_rejections_do_not_pass_for_low_latency():
     verdict = judge(predict(small, mixed, "evaluation.sla.ttft_ms=500"), Optimization(target="min_gpus"))
     assert verdict.status == "infeasible"
     assert "rejected" in verdict.reason
+    partly = predict(small, mixed)
+    assert judge(partly, Optimization(target="ttft")).reason_category == "kv_capacity"
+    assert judge(partly, Optimization(target="throughput")).status == "feasible"
 
 
 def test_confidence_scores_goodput_at_the_pessimistic_end():
