@@ -19,6 +19,10 @@ def source_hash(folder: Path) -> str:
     return digest.hexdigest()
 
 
+def let_signals_in() -> None:
+    """Compiled loops never look for Ctrl-C or yield to other threads. Entering any interpreted function does both."""
+
+
 def _choose_binaries() -> bool:
     """Uses the binaries if they were built from these sources, and otherwise hides them from the importer."""
     folder = Path(__file__).parent

@@ -5,6 +5,7 @@ import heapq
 import math
 from typing import Final, final
 
+from simcore.replay import let_signals_in
 from simcore.replay.clients import Clients
 from simcore.replay.containers import Chain, Heap, Node
 from simcore.replay.kv_pool import BlockTable
@@ -17,6 +18,7 @@ from simcore.replay.worker import Lane, Worker
 from simcore.replay.workload import Workload
 
 _MOST_SAMPLES: Final = 1024
+_INSTANTS_BETWEEN_SIGNALS: Final = 4096
 
 
 def replay(spec: ClusterSpec, workload: Workload, capture: bool = False) -> Records:
@@ -55,7 +57,11 @@ class Cluster:
     def run(self) -> Records:
         events = self.events
         self.clients.start()
+        instants = 0
         while events.due(self.stop_ms):
+            instants += 1
+            if instants % _INSTANTS_BETWEEN_SIGNALS == 0:
+                let_signals_in()
             self.now = events.first_key
             if self.capture:
                 self._sample()
