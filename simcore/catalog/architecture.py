@@ -35,11 +35,33 @@ _UNPRICED = {
 }
 _LAYER_TYPES = {"full_attention", "sliding_attention", "linear_attention", "deepseek_sparse_attention"}
 _UNGATED = {"relu", "relu2", "gelu", "gelu_new", "gelu_fast"}
+_NOT_GENERATIVE = ("ForMaskedLM", "ForSequenceClassification", "ForTokenClassification")
+# A saved config leaves out what equals the default of its class in `transformers`.
+_TIED = {"tie_word_embeddings": True}
+_GEMMA = {**_TIED, "gated_mlp": True, "head_dim": 256}
+_CLASS_DEFAULTS: dict[object, Config] = {
+    "cohere": _TIED,
+    "cohere2": {**_TIED, "sliding_window_pattern": 4},
+    "gemma": _GEMMA,
+    "gemma2": {**_GEMMA, "sliding_window_pattern": 2},
+    "gemma3_text": {
+        **_GEMMA,
+        "sliding_window_pattern": 6,
+        "vocab_size": 262_208,
+        "max_position_embeddings": 131_072,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+    },
+    "starcoder2": {**_TIED, "gated_mlp": False},
+}
 
 
 def derive_model(config: Config, quantization: Config | None = None) -> Model:
     """Raises ValueError with the reason. `quantization` is the checkpoint's `hf_quant_config.json`, if it has one."""
     text = {**config, **(config.get("text_config") or {})}
+    text = {**_CLASS_DEFAULTS.get(text.get("model_type"), {}), **text}
+    if (classes := text.get("architectures")) and all(name.endswith(_NOT_GENERATIVE) for name in classes):
+        raise ValueError(f"`{classes[0]}` generates no tokens; use a decoder-only language model")
     for key, structure in _UNPRICED.items():
         if text.get(key):
             raise ValueError(f"it has {structure} (`{key}`), which Sweeper cannot price")
@@ -70,7 +92,7 @@ def derive_model(config: Config, quantization: Config | None = None) -> Model:
         head_dim=_size(text, "head_dim", default=max(1, hidden // heads)),
         dense_width=0 if all(routed) else _size(text, "intermediate_size"),
         formats=read_formats(scheme, typical),
-        gated_mlp=text.get("hidden_act") not in _UNGATED,
+        gated_mlp=bool(text.get("gated_mlp", text.get("hidden_act") not in _UNGATED)),
         output_gate=bool(text.get("attn_output_gate", "linear_attention" in types)),
         tied_embeddings=bool(text.get("tie_word_embeddings")),
         draft_layers=_size(text, "num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules", default=0),
@@ -89,11 +111,13 @@ def _size(config: Config, *keys: str, default: int | None = None) -> int:
         value = config.get(key)
         if value is None or value == 0:
             continue
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
         if isinstance(value, bool) or not isinstance(value, int) or not 0 < value < 2**31:
             raise ValueError(f"`{key}` must be a positive whole number, not {value!r:.40}")
         return value
     if default is None:
-        raise ValueError(f"it has no `{keys[0]}`; use the `config.json` of a decoder-only language model")
+        raise ValueError(f"it has no `{keys[0]}`; add it, or use the `config.json` of a decoder-only language model")
     return default
 
 

@@ -96,6 +96,14 @@ class Model(NamedTuple):
         kinds = {"sparse": self.indexer, "latent": self.latent, "linear": self.linear, "window": self.window_layers}
         return next((kind for kind, present in kinds.items() if present), "grouped")
 
+    @property
+    def active_parameters(self) -> float:
+        """Those that one token passes through, bar the vocabulary."""
+        count = sum(matrix.layers * matrix.outputs * matrix.inputs for matrix in self.matrices(1))
+        if experts := self.experts:
+            count += experts.layers * experts.top_k * self.mlp_matrices * self.hidden * experts.width
+        return count
+
     def kv_heads_on_gpu(self, tensor: int) -> int:
         """With more GPUs than KV heads, the heads are replicated."""
         return -(-self.kv_heads // tensor)

@@ -14,6 +14,8 @@ from simcore.timing.kernels import BACKENDS
 
 MODELS = "aisimulate_core/model_configs/"
 SYSTEMS = "aisimulate_core/systems/"
+# The source gives nominal sizes. CUDA reports 79.1 of an H100's 80 GiB, and 178.35 of a B200's 180.
+USABLE_MEMORY = 0.99
 CARDS = (
     *("a100_sxm", "b200_sxm", "b300_sxm", "gb200", "gb300", "h100_sxm", "h200_sxm", "l40s", "rtx_pro_6000_server"),
     *("a100_pcie", "a30", "h100_pcie", "l4"),
@@ -53,7 +55,7 @@ def _card(wheel: ZipFile, name: str) -> Card:
     names, folder = set(wheel.namelist()), f"{SYSTEMS}data/{name}/gemm"
     return Card(
         name=name,
-        memory_bytes=gpu["mem_capacity"],
+        memory_bytes=round(USABLE_MEMORY * gpu["mem_capacity"]),
         memory_bandwidth=gpu["mem_bw"],
         bf16_flops=gpu["bfloat16_tc_flops"],
         fp8_flops=gpu.get("fp8_tc_flops", 0),
