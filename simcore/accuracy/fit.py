@@ -13,13 +13,15 @@ from simcore import data
 from simcore.accuracy import validation
 from simcore.accuracy.intervals import distance
 from simcore.accuracy.measurements import Point, import_points, load_points
-from simcore.accuracy.regression import Regression
+from simcore.accuracy.regression import Mask, Regression
 from simcore.accuracy.sensitivity import Case, Linearized
 from simcore.accuracy.terms import STORE, TERMS, Effects, stored_fit
 from simcore.accuracy.validation import HeldOut
 from simcore.errors import SweeperError
 from simcore.timing.roofline import Array
 
+# A run whose prompts alone would take this much of its time at the kernels' own speed must have hit a prefix cache.
+IMPOSSIBLE_LOAD = 1.25
 CHUNK = 16
 PATH = click.Path(dir_okay=False, path_type=Path)
 
@@ -38,17 +40,27 @@ def main(measurements: Path | None, rounds: int, plot: Path | None, jobs: int | 
     except SweeperError as problem:
         raise click.ClickException(str(problem)) from None
     points, indices = [case.point for case in cases], range(len(cases))
-    everything, effects = np.ones(len(cases), bool), stored_fit()["effects"]
+    cached = {case.point.family for case in cases if case.prefill_load() > IMPOSSIBLE_LOAD}
+    click.echo(f"scored, but not fitted on: {', '.join(sorted(cached))}", err=True)
+    usable, effects = np.array([point.family not in cached for point in points]), stored_fit()["effects"]
     with ProcessPoolExecutor(jobs) as pool:
         for number in range(rounds):
             click.echo(f"linearizing, round {number + 1} of {rounds}", err=True)
             regression = Regression(cases, list(pool.map(_linearize, indices, repeat(effects), chunksize=CHUNK)))
-            effects = regression.fit(everything)
-        runs = {scheme: _hold_out(pool, regression, points, scheme) for scheme in validation.SCHEMES}
+            effects = regression.fit(usable)
+        runs = {scheme: _hold_out(pool, regression, points, usable, scheme) for scheme in validation.SCHEMES}
         unfitted = np.array(list(pool.map(_replay, indices, repeat({}), chunksize=CHUNK)))
-    residuals = validation.bounds(points, list(runs.values()), everything)
-    data.write_json(data.FOLDER / STORE, {"terms": TERMS, "effects": dict(effects), "residuals": residuals})
-    click.echo("\n".join(_report(points, runs, unfitted)))
+        full_steps = runs["family"].means.copy()
+        spreading = [n for n, case in enumerate(cases) if any(one.spreads_bursts() for one in case.operators.values())]
+        full_steps[spreading] = list(
+            pool.map(_replay_in_full_steps, spreading, [runs["family"].effects[n] for n in spreading], chunksize=CHUNK)
+        )
+    residuals = validation.bounds(points, list(runs.values()), np.ones(len(points), bool))
+    lock_step = {"ttft": validation.lock_step_ratio(runs["family"].means, full_steps)}
+    sections = {"terms": TERMS, "effects": dict(effects), "residuals": residuals, "lock_step": lock_step}
+    data.write_json(data.FOLDER / STORE, sections)
+    variants = {"family, `spread_bursts: false`": full_steps, "nothing fitted": unfitted}
+    click.echo("\n".join(_report(points, runs, variants, usable)))
     if plot:
         _plot(points, runs["family"].means, plot)
 
@@ -67,22 +79,29 @@ def _replay(index: int, effects: Effects) -> Array:
     return case.replay(case.terms(effects)).means
 
 
-def _hold_out(pool: Executor, regression: Regression, points: Sequence[Point], scheme: str) -> HeldOut:
+def _replay_in_full_steps(index: int, effects: Effects) -> Array:
+    case = _cases()[index]
+    return case.replay({role: {**terms, "intake": 1e9} for role, terms in case.terms(effects).items()}).means
+
+
+def _hold_out(pool: Executor, regression: Regression, points: Sequence[Point], usable: Mask, scheme: str) -> HeldOut:
     click.echo(f"holding out each {scheme}", err=True)
     folds = validation.assign_folds(points, scheme)
-    fits = list(pool.map(regression.fit, [folds != fold for fold in range(folds.max() + 1)]))
+    fits = list(pool.map(regression.fit, [usable & (folds != fold) for fold in range(folds.max() + 1)]))
     effects = [fits[fold] for fold in folds]
     means = np.array(list(pool.map(_replay, range(len(points)), effects, chunksize=CHUNK)))
     roles = [tuple(operators.deployed for operators in case.operators.values()) for case in _cases()]
-    return HeldOut(folds, means, list(map(distance, effects, roles)))
+    return HeldOut(folds, effects, means, list(map(distance, effects, roles)))
 
 
-def _report(points: Sequence[Point], runs: dict[str, HeldOut], unfitted: Array) -> Iterator[str]:
-    held_out = {scheme: validation.errors(points, run.means) for scheme, run in runs.items()}
-    yield from _table("Held out", {**held_out, "no fitted terms": validation.errors(points, unfitted)})
+def _report(
+    points: Sequence[Point], runs: dict[str, HeldOut], variants: dict[str, Array], usable: Mask
+) -> Iterator[str]:
+    predicted = {scheme: run.means for scheme, run in runs.items()} | variants
+    yield from _table("Held out", {name: validation.errors(points, means) for name, means in predicted.items()})
     pooled = list(runs.values())
     yield from _table("Held out", {name: validation.coverage(points, run, pooled) for name, run in runs.items()})
-    groups: dict[str, list[int]] = {}
+    groups: dict[str, list[int]] = {"all but the cached runs": np.flatnonzero(usable).tolist()}
     for key in ("source", "mode", "backend", "hardware"):
         for index, point in enumerate(points):
             groups.setdefault(point.engine.get(key, point.source), []).append(index)

@@ -16,6 +16,7 @@ DISTANCES = ("measured_combination", "measured_card", "unmeasured_card")
 # No measurement says how much worse these are, so the widening is a judgement.
 EXTRAPOLATION_WIDENING = 1.5
 LONGEST_MEASURED_TOKENS = 10_000
+SPREADING_SHARE = 0.25  # of the steps with prompts; an opening burst alone stays below it
 
 _LATENCIES = {"ttft": "ttft_ms", "tpot": "tpot_ms", "e2e": "e2e_latency_ms"}
 _STATISTICS = ("mean", "median")
@@ -30,6 +31,9 @@ def intervals(prediction: Prediction) -> dict[str, tuple[float, float]]:
         return {}
     is_long = metrics["processed_tokens"] / metrics["completed_requests"] > 2 * LONGEST_MEASURED_TOKENS
     ratios = _ratios(roles, engine.mode, is_long)
+    if any(use["spreading"] > SPREADING_SHARE for use in prediction.sections["utilization"].values()):
+        # A server that fills its steps keeps such clients in lock step, and each then waits for a whole group.
+        ratios = {**ratios, "ttft": (ratios["ttft"][0], max(ratios["ttft"][1], stored_fit()["lock_step"]["ttft"]))}
     scaled = {f"{statistic}_{series}": ratios[name] for name, series in _LATENCIES.items() for statistic in _STATISTICS}
     fastest, slowest = ratios["tpot"]
     scaled["mean_output_token_throughput_per_user"] = 1 / slowest, 1 / fastest
@@ -48,7 +52,7 @@ def distance(effects: Effects, roles: tuple[Deployed, ...]) -> str:
 
 @lru_cache(maxsize=1024)
 def _ratios(roles: tuple[Deployed, ...], mode: str, is_long: bool) -> dict[str, tuple[float, float]]:
-    """Measured over predicted, at the 5th and 95th percentiles."""
+    """Measured over predicted, at the two ends of each interval."""
     fit = stored_fit()
     bounds: dict[str, Any] = fit["residuals"][f"{distance(fit['effects'], roles)},{mode}"]
     unlike_any = (

@@ -1,7 +1,5 @@
 """The load points measured on real servers, and the deployment and traffic that stand for each."""
 
-import csv
-import io
 import math
 import random
 from functools import lru_cache
@@ -9,14 +7,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simcore import data
-from simcore.config import Deployment
-from simcore.errors import CatalogError
+from simcore.config import Deployment, validate
+from simcore.errors import CatalogError, SweeperError
 from simcore.replay.workload import Workload
+from simcore.tabular import read_table
 from simcore.text import read_text
+from simcore.timing.roles import plan_engine
 
 STORE = "measurements.json"
 REQUESTS_PER_CLIENT = 10
 _SHAPE = ("replicas", "tensor", "pipeline", "attention_data", "moe_tensor", "moe_expert")
+_LOAD, _TIMES = ("isl", "osl", "concurrency"), ("ttft_ms", "tpot_ms")
+_SIZES = (*_LOAD, *_SHAPE)
+_LABELS = ("family", "source", "mode", "model", "hardware", "backend", "gemm_quant", "moe_quant", "kv_dtype")
 # These ids name BF16 checkpoints, which stand in for quantized ones too.
 _UNQUANTIZED = {"meta-llama/Meta-Llama-3.1-8B", "meta-llama/Meta-Llama-3.1-70B", "Qwen/Qwen3.5-397B-A17B"}
 
@@ -45,7 +48,7 @@ class Point(NamedTuple):
                 scheduler = {"max_sequences": 256, "max_batched_tokens": 16384}
             workers[role] = {"parallelism": shape, "scheduler": scheduler, "kv_cache": {"prefix_caching": False}}
         limits = {"context_length": self.input_tokens + self.output_tokens + 256, "kvcache_quant_mode": self.kv_format}
-        return Deployment.model_validate({"engine": {**self.engine, **limits, "workers": workers}})
+        return validate(Deployment, {"engine": {**self.engine, **limits, "workers": workers}})
 
     def workload(self) -> Workload:
         return _workload(self.source == "inferencex", self.input_tokens, self.output_tokens, self.clients)
@@ -64,7 +67,7 @@ def _workload(varied: bool, input_tokens: int, output_tokens: int, clients: int)
 
 def load_points() -> list[Point]:
     return [
-        Point(name, family["source"], family["engine"], family["shapes"], *point)
+        _point(name, family, point)
         for name, family in data.read_json(STORE)["families"].items()
         for point in family["points"]
     ]
@@ -72,26 +75,36 @@ def load_points() -> list[Point]:
 
 def import_points(path: Path) -> None:
     """Replaces the bundled points with those of a CSV that has the columns which docs/accuracy.md lists."""
+    prefill = [f"prefill_{name}" for name in _SHAPE]
+    table = read_table(read_text(path, CatalogError), str(path), CatalogError, (*_LABELS, *_SIZES, *_TIMES), prefill)
+    columns: dict[str, list[Any]] = {name: table.texts(name) for name in _LABELS}
+    for name in (*_SIZES, *_TIMES):
+        values = table.numbers(name) if name in _TIMES else table.integers(name)
+        table.require(name, values > 0, "a positive number")
+        columns[name] = values.tolist()
+    columns |= {name: table.integers(name, 0).tolist() if name in table else [0] * len(table) for name in prefill}
     families: dict[str, Any] = {}
-    reader = csv.DictReader(io.StringIO(read_text(path, CatalogError)))
-    try:
-        for row in reader:
-            point = [row["kv_dtype"] or None, *(int(row[key]) for key in ("isl", "osl", "concurrency"))]
-            point += [float(row["ttft_ms"]), float(row["tpot_ms"])]
-            families.setdefault(row["family"], _family(row))["points"].append(point)
-    except KeyError as column:
-        raise CatalogError(f"{path}: the column {column} is missing; add it") from None
-    except (TypeError, ValueError) as problem:
-        raise CatalogError(f"{path}, line {reader.line_num}: {problem}") from None
+    for index in range(len(table)):
+        row = {name: column[index] for name, column in columns.items()}
+        family = families.setdefault(row["family"], _family(row))
+        family["points"].append([row["kv_dtype"] or None, *(row[name] for name in (*_LOAD, *_TIMES))])
+        try:
+            plan_engine(_point(row["family"], family, family["points"][-1]).deployment().engine)
+        except (SweeperError, KeyError) as problem:
+            raise table.fail(index, f"this point cannot be predicted: {problem}") from None
     if not families:
         raise CatalogError(f"{path} has no measurements")
     data.write_json(data.FOLDER / STORE, {"families": families})
 
 
-def _family(row: dict[str, str]) -> dict[str, Any]:
+def _point(name: str, family: dict[str, Any], stored: list[Any]) -> Point:
+    return Point(name, family["source"], family["engine"], family["shapes"], *stored)
+
+
+def _family(row: dict[str, Any]) -> dict[str, Any]:
     engine = {key: row[key] for key in ("mode", "model", "hardware", "backend")}
     if row["model"] in _UNQUANTIZED and row["gemm_quant"] != "bfloat16":
         engine |= {f"{part}_quant_mode": row[f"{part}_quant"] for part in ("gemm", "moe") if row[f"{part}_quant"]}
     prefixes = {"aggregated": ""} if row["mode"] == "aggregated" else {"prefill": "prefill_", "decode": ""}
-    shapes = {role: [int(row[prefix + name]) for name in _SHAPE] for role, prefix in prefixes.items()}
+    shapes = {role: [row[prefix + name] for name in _SHAPE] for role, prefix in prefixes.items()}
     return {"source": row["source"], "engine": engine, "shapes": shapes, "points": []}

@@ -1,4 +1,8 @@
-"""How far the fit lets each term stray."""
+"""How far the fit lets each term stray, as standard deviations of logarithms.
+
+The figures are rounded from those that maximize the marginal likelihood of the linearized fit on all points, and
+then moved a little by cross-validation.
+"""
 
 import numpy as np
 
@@ -6,26 +10,46 @@ from simcore.accuracy.sensitivity import DELAY, PER_STEP, PROMPT, SERVICE, WAIT
 from simcore.accuracy.terms import FACTORS, TERMS
 from simcore.timing.roofline import Array
 
-NOISE = np.array([0.04, 0.15])
-_HOST = (
-    "host_step",
-    "host_request",
-    "host_prefill",
-    "eager_launch",
-    *SERVICE,
-    *DELAY,
-    *WAIT,
-    "polling",
-    "intake",
-    "host_sync",
-    "host_prompt",
-)
-_TOGETHER = (PER_STEP + PROMPT, PER_STEP, PROMPT, SERVICE + DELAY + WAIT)
+# Of TPOT and TTFT: the scatter of one family's points, and of whole families.
+NOISE = np.array([0.035, 0.09])
+OFFSETS = np.array([0.035, 0.04])
+_NARROWEST_TAILS, _FAMILY_TAILS = 8.0, 30.0
+
+# What a term's effect on one combination of traits may be. Measured kernels are trusted most, the host least.
+_SPREADS = {
+    0.04: ("weight_reads", "expert_reads", "dispatch_latency"),
+    0.07: ("matmul", "gemm_launch", "kv_reads", "sampling", "dispatch_bandwidth", "request_service", "tokenizing"),
+    0.1: ("small_kernels", "expert_launch", "expert_spread", "attention_launch", "prompt_attention", "host_sync"),
+    0.12: ("activations", "expert_matmul", "lookahead", "intake"),
+    0.16: ("expert_imbalance", "collective_latency", "collective_bandwidth", "eager_launch", "host_step"),
+    0.3: ("host_request", "request_delay", "polling", "hand_off"),
+    0.35: ("host_prefill", "host_prompt", "token_delay", "hand_off_steps"),
+}
+_REQUEST_PATH = (*SERVICE, *DELAY, *WAIT, "polling")
+# Terms that tend to err together also share an effect.
+_TOGETHER = {PER_STEP + PROMPT: 0.016, PER_STEP: 0.014, PROMPT: 0.03, _REQUEST_PATH: 0.05}
+# Multiples of those spreads. A quirk that related families share belongs to their narrowest combination, so that it
+# does not reach others.
+_SHARED_BY_ALL, _COMBINATION, _NARROWEST, _FAMILY = 4.0, 0.8, 2.5, 1.3
+_PATH = 1.6
+# How a deployment is laid out says more about its request path than its card or model does.
+_PATH_TRAITS = {"serving", "layout"}
+
 BUNDLES = np.vstack([np.eye(len(TERMS)), [[term in bundle for term in TERMS] for bundle in _TOGETHER]])
-OWN = np.array([2.5 if term in _HOST else 1.0 for term in TERMS] + [0.25, 0.25, 0.25, 1.0])
-OFFSETS = np.array([0.03, 0.1])
-FAMILY_TAILS = 4.0
 
 
 def spreads() -> Array:
-    return np.array([OWN * (0.08 if factor else 0.4) for factor in FACTORS] + [OWN * 0.12])
+    """By factor, with the family last, and by row of BUNDLES."""
+    of_term = {term: spread for spread, terms in _SPREADS.items() for term in terms}
+    own = np.array([*(of_term[term] for term in TERMS), *_TOGETHER.values()])
+    on_path = np.array([term in _REQUEST_PATH for term in TERMS] + [bundle is _REQUEST_PATH for bundle in _TOGETHER])
+    rows = [_SHARED_BY_ALL * own]
+    for factor in FACTORS[1:]:
+        path = _PATH * (2 if len(factor) < 3 and _PATH_TRAITS & {*factor} else 1)
+        rows.append(own * (_NARROWEST if factor is FACTORS[-1] else _COMBINATION) * np.where(on_path, path, 1))
+    return np.array([*rows, _FAMILY * own])
+
+
+def tails() -> Array:
+    """Degrees of freedom of the Student priors. Only the narrowest factor and the family have heavy tails."""
+    return np.array([1e6] * (len(FACTORS) - 1) + [_NARROWEST_TAILS, _FAMILY_TAILS])

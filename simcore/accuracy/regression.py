@@ -62,6 +62,7 @@ class Regression:
         shape = 2 * len(members), len(column)
         self.design = sparse.csr_array((np.ones(len(cells)), np.transpose(cells)), shape=shape)
         self.spreads = priors.spreads()[list(factor_of.values())]
+        self.tails = priors.tails()[list(factor_of.values())]
         self.family = np.array([column[case.point.family] - len(self.levels) for case in cases])
         self.measured = np.log([[case.point.tpot_ms, case.point.ttft_ms] for case in cases])
         self.stand_in = StandIn.of(linearized)
@@ -75,7 +76,7 @@ class Regression:
         design, spreads = design[:, used], self.spreads[used]
         transposed = design.T.tocsr()
         gather = sparse.csr_array((np.ones(len(family)), (family, np.arange(len(family)))))
-        shared = len(used) - len(families)
+        shared, tails = len(used) - len(families), self.tails[used, None]
 
         def unpack(flat: Array) -> tuple[Array, Array, Array]:
             scores = flat[: spreads.size].reshape(spreads.shape)
@@ -89,15 +90,15 @@ class Regression:
             offset_loss, offset_pull = _relative_loss(offsets, priors.OFFSETS)
             by_term = terms * (gather @ np.einsum("ps,pst->pt", np.tile(pull, 2) * slopes, stand_in.weights))
             slope = (transposed @ by_term.reshape(-1, len(TERMS))) @ priors.BUNDLES.T * spreads
-            # Some families were run in ways that their rows do not record, so their own effects have heavy tails.
-            size = 1 + (scores[shared:] ** 2).sum(axis=1, keepdims=True) / priors.FAMILY_TAILS
-            prior = (scores[:shared] ** 2).sum() / 2 + priors.FAMILY_TAILS * np.sqrt(size).sum()
-            slope += np.vstack([scores[:shared], scores[shared:] / np.sqrt(size)])
+            # Some servers were run in ways that their rows do not record, so the effects have heavy tails.
+            size = 1 + (scores**2).sum(axis=1, keepdims=True) / tails
+            prior = float((tails * np.log(size)).sum()) / 2
+            slope += scores / size
             offset_slope = (offset_pull - gather @ pull) * priors.OFFSETS
             return misfit + offset_loss + prior, np.concatenate([slope.ravel(), offset_slope.ravel()])
 
         start = np.zeros(spreads.size + 2 * len(families))
-        options = {"maxiter": 500, "maxcor": 6, "ftol": 1e-6}
+        options = {"maxiter": 400, "maxcor": 6, "ftol": 3e-6}
         _, effects, _ = unpack(optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
         return {self.levels[level]: effects[row].round(3).tolist() for row, level in enumerate(used[:shared])}
 

@@ -13,6 +13,7 @@ from simcore.config.base import Role
 from simcore.metrics.requests import Requests
 from simcore.metrics.utilization import utilization
 from simcore.replay.cluster import replay
+from simcore.replay.cost import Batch
 from simcore.simulate import cluster_spec
 from simcore.timing.breakdown import mean_steps
 from simcore.timing.op_level import Terms, build_operators
@@ -35,6 +36,7 @@ STEP = (*PER_STEP, *PROMPT, "eager_launch")
 _AGGREGATED = (PER_STEP, PROMPT, ("eager_launch",), SERVICE, DELAY, WAIT, ("polling",), ("intake",))
 _PREFILL = (STEP, SERVICE)
 _NUDGE = 1.3
+_FULL_STEP = 8192
 
 
 class Outcome(NamedTuple):
@@ -70,6 +72,17 @@ class Case:
         return Outcome(
             means, {pool.role: utilization(pool, records.usage[pool.role], duration_ms) for pool in spec.pools}
         )
+
+    def prefill_load(self) -> float:
+        """The share of the measured run that its prompts would take by the kernel timings alone, in full steps."""
+        (role, operators), *_ = self.operators.items()
+        point, shape = self.point, self.deployment.engine.roles[role].parallelism
+        batch = Batch()
+        batch.chunks, batch.prefill_tokens = max(1, _FULL_STEP // point.input_tokens), _FULL_STEP
+        batch.group_tokens = _FULL_STEP * shape.attention_data
+        times = operators.times(batch, dict.fromkeys(TERMS, 1.0))
+        token_ms = sum(ms for _, term, ms in times if term in PROMPT) / batch.group_tokens / shape.replicas
+        return token_ms * point.clients * point.input_tokens / (point.ttft_ms + point.output_tokens * point.tpot_ms)
 
     def linearize(self, effects: Effects) -> Linearized:
         terms = self.terms(effects)

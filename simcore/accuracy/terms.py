@@ -10,6 +10,7 @@ from simcore import data
 from simcore.timing.parts import Deployed
 
 STORE = "fit.json"
+LIGHT_PARAMETERS = 13e9  # active ones; in smaller models the host's share of a step is large
 
 TERMS = {
     "weight_reads": "reading dense weights",
@@ -49,7 +50,7 @@ TERMS = {
 
 
 # What a term may vary by. Each combination of traits adds an effect to the term's logarithm; one that the
-# measurements lack adds nothing, so the term falls back on the broader combinations.
+# measurements lack adds nothing, so the term falls back on the broader combinations. The last is the narrowest.
 FACTORS: tuple[tuple[str, ...], ...] = (
     (),
     ("backend",),
@@ -61,18 +62,18 @@ FACTORS: tuple[tuple[str, ...], ...] = (
     ("serving",),
     ("layout",),
     ("backend", "layout"),
-    ("backend", "generation", "precision", "layout"),
     ("backend", "generation"),
     ("attention", "mlp"),
-    ("backend", "card", "mlp"),
     ("backend", "card"),
     ("backend", "serving"),
     ("backend", "mlp"),
     ("backend", "attention"),
     ("generation", "precision"),
-    ("backend", "generation", "attention", "mlp"),
+    ("backend", "card", "mlp"),
     ("backend", "generation", "precision"),
-    ("backend", "card", "attention", "mlp", "precision", "serving"),
+    ("backend", "generation", "precision", "layout"),
+    ("backend", "generation", "attention", "mlp"),
+    ("backend", "card", "attention", "mlp", "size", "precision", "serving"),
 )
 
 Effects = Mapping[str, Sequence[float]]  # by combination of traits, in the order of TERMS
@@ -87,6 +88,7 @@ def traits(deployed: Deployed) -> dict[str, str]:
         "precision": model.formats.experts if model.is_moe else model.formats.dense,
         "attention": model.attention_kind,
         "mlp": "experts" if model.is_moe else "dense",
+        "size": "light" if model.active_parameters < LIGHT_PARAMETERS else "heavy",
         "serving": "aggregated" if deployed.role == "aggregated" else "disaggregated",
         "layout": "attention_data" if shape.attention_data > 1 else "moe_expert" if shape.moe_expert > 1 else "tensor",
     }

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from simcore.accuracy.intervals import DISTANCES
 from simcore.accuracy.measurements import Point
+from simcore.accuracy.terms import Effects
 from simcore.catalog import load_model
 from simcore.timing.roofline import Array
 
@@ -40,6 +41,7 @@ class HeldOut(NamedTuple):
     """Each point as predicted by a fit that had not seen its fold."""
 
     folds: NDArray[np.int_]
+    effects: list[Effects]
     means: Array  # TPOT and TTFT
     distances: list[str]
 
@@ -63,7 +65,7 @@ def residuals(points: Sequence[Point], means: Array) -> Array:
 
 
 def bounds(points: Sequence[Point], runs: Sequence[HeldOut], among: NDArray[np.bool_]) -> Bounds:
-    """The tails of the residuals of the points `among`. Farther from the measurements is never narrower."""
+    """What holds 90% of the residuals of the points `among`. Farther from the measurements is never narrower."""
     errors = np.concatenate([residuals(points, run.means)[among] for run in runs])
     distances = np.concatenate([np.array(run.distances)[among] for run in runs])
     modes = np.tile(np.array([point.engine["mode"] for point in points])[among], len(runs))
@@ -72,10 +74,24 @@ def bounds(points: Sequence[Point], runs: Sequence[HeldOut], among: NDArray[np.b
         low = high = np.zeros(len(SERIES))
         for distance in DISTANCES:
             if len(chosen := errors[(distances == distance) & (modes == mode)]):
-                low = np.minimum(low, np.quantile(chosen, TAIL, axis=0))
-                high = np.maximum(high, np.quantile(chosen, 1 - TAIL, axis=0))
+                ends = _shortest_intervals(chosen)
+                low, high = np.minimum(low, ends[0]), np.maximum(high, ends[1])
             found[f"{distance},{mode}"] = dict(zip(SERIES, np.column_stack([low, high]).round(3).tolist(), strict=True))
     return found
+
+
+def _shortest_intervals(errors: Array) -> Array:
+    """Stalls give measured TTFT a long upper tail, which equal tails would follow. Each tail keeps at least 2%."""
+    below = np.linspace(0.02, 2 * TAIL - 0.02, 7)
+    ends = np.array([np.quantile(errors, below + shift, axis=0) for shift in (0, 1 - 2 * TAIL)])
+    return np.asarray(ends[:, (ends[1] - ends[0]).argmin(axis=0), np.arange(len(SERIES))])
+
+
+def lock_step_ratio(means: Array, full_steps: Array) -> float:
+    """How much higher TTFT is at most, bar a tail, where it matters that bursts are spread."""
+    ratios = full_steps[:, 1] / means[:, 1]
+    raised = ratios[ratios > 1.1]
+    return round(float(np.quantile(raised, 1 - TAIL)), 2) if len(raised) else 1.0
 
 
 def coverage(points: Sequence[Point], run: HeldOut, runs: Sequence[HeldOut]) -> dict[str, float]:

@@ -86,6 +86,8 @@ class Operators(NamedTuple):
 
     def _graph_tokens(self) -> int:
         """vLLM alone captures steps that hold prompt tokens, piece by piece around attention."""
+        if (self.deployed.backend, self.deployed.role) == ("sglang", "decode"):
+            return UNBOUNDED  # its only prompt work is a retracted request's return, which is a copy from the host
         return GRAPH_TOKENS if self.deployed.backend == "vllm" else 0
 
     def times(self, batch: Batch, terms: Terms) -> list[tuple[str, str, float]]:

@@ -15,6 +15,7 @@ from simcore.timing.roofline import ROUTING_SHAPE, Array, moving
 SMALL_KERNEL_US = 2.0  # one launch inside a CUDA graph
 EXCHANGE_US = 10.0  # one exchange between GPUs, however small
 NETWORK_US = 20.0  # on top of that between nodes
+SLOWEST_ALL_REDUCE = 3.0  # times the roofline
 HOST_STEP_US = 300.0
 HOST_REQUEST_US = 3.0
 HOST_PREFILL_US = 2000.0
@@ -92,7 +93,9 @@ def _all_reduces(deployed: Deployed, kernels: Kernels) -> Iterator[Part]:
     size = TOKENS * model.hidden * deployed.collective_bytes
     local = min(shape.tensor, card.gpus_per_node)
     ratio = kernels.ratio("all_reduce", "bfloat16", (local,), size)
-    latency, transfer, _ = roofline.all_reduce(card, local, size).split(ratio)
+    bound = roofline.all_reduce(card, local, size)
+    # Most L40S tables show a fifteenth of PCIe's rate, and one shows all of it: that is their host, not the GPU.
+    latency, transfer, _ = bound.split(np.minimum(ratio, SLOWEST_ALL_REDUCE + 10 * EXCHANGE_US / bound.us))
     if (nodes := shape.tensor / local) > 1:
         latency = latency + NETWORK_US
         transfer = transfer + 2e6 * size / local * (1 - 1 / nodes) / card.network_bandwidth

@@ -7,6 +7,7 @@ import numpy as np
 from simcore.catalog.hardware import Card
 from simcore.catalog.model import Model
 from simcore.catalog.shapes import Shape
+from simcore.config.base import Role
 from simcore.timing.kernels import BATCHES, TOKENS
 from simcore.timing.roofline import Array, Number
 
@@ -32,7 +33,7 @@ class Deployed(NamedTuple):
     card: Card
     backend: str
     shape: Shape
-    role: str = "aggregated"
+    role: Role = "aggregated"
     drafts: int = 0  # verified in each step
     drafting: bool = False  # whether the model's own draft layer makes them
     attention_format: str = "bfloat16"

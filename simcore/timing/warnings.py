@@ -53,8 +53,8 @@ def op_level_warnings(engine: Engine, deployed: Deployed) -> Iterator[str]:
     if not model.is_moe:
         if shape.moe_tensor * shape.moe_expert > 1:
             yield f"`engine.workers.{role}.parallelism`: `moe_tensor` and `moe_expert` have no effect on a dense model"
-        if engine.moe_quant_mode:
-            yield "`engine.moe_quant_mode` has no effect on a dense model"
+        if engine.moe_quant_mode or engine.roles[role].timing.moe_quant_mode:
+            yield "`moe_quant_mode` has no effect on a dense model"
     if deployed.drafting and not model.draft_layers:
         yield f"`engine.nextn`: {engine.model} has no draft layer of its own; one like its other layers is priced"
     if engine.context_length != "max":
