@@ -1,5 +1,8 @@
 """The JSON Schema of a YAML file, for editors."""
 
+import ast
+import inspect
+from itertools import pairwise
 from typing import Any
 
 from pydantic import BaseModel
@@ -23,6 +26,8 @@ def json_schema() -> dict[str, Any]:
     definitions = models_json_schema([(root, "validation") for root in roots])[1]["$defs"]
     for model in _reachable(roots):
         properties = definitions[model.__name__]["properties"]
+        for name, text in _docstrings(model).items():
+            properties[name]["description"] = text
         for name, field in model.model_fields.items():
             entry = properties[name]
             entry.pop("title", None)
@@ -47,6 +52,18 @@ def _reachable(roots: list[type[BaseModel]]) -> list[type[BaseModel]]:
     found = list(roots)
     for model in found:
         found += dict.fromkeys(one for f in model.model_fields.values() for one in sections(f) if one not in found)
+    return found
+
+
+def _docstrings(model: type[BaseModel]) -> dict[str, str]:
+    """The text under each field. Pydantic would read these at import, and so slow the start of every command."""
+    found = {}
+    for owner in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        definition = ast.parse(inspect.getsource(owner)).body[0]
+        for pair in pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    found[name] = inspect.cleandoc(text)
     return found
 
 
