@@ -90,7 +90,8 @@ class _Groups:
         have if all sat at their high end. Only groups that reach into such a range are listed step by step. The
         others are wholly below or above each answer, so their weight can sit at the edge of a bucket.
         """
-        dropped_bits = 41  # positive floats sort as their bits do; this keeps 2,048 buckets to an octave
+        # Positive floats sort as their bits do. More groups are worth more buckets: 64 to 16,384 to an octave.
+        dropped_bits = 52 - min(max(len(self.low).bit_length() - 3, 6), 14)
         low, high = self.low.view(np.int64) >> dropped_bits, self.high.view(np.int64) >> dropped_bits
         base = low.min()
         low, high = low - base, high - base

@@ -8,6 +8,9 @@ from __future__ import annotations
 
 from typing import Generic, TypeVar, cast
 
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
 
 class Link:
     """A member of at most one Chain at a time."""
@@ -24,28 +27,28 @@ class Node(Link):
         super().__init__()
         self.key = 0.0
         self.order = order  # breaks ties, so that none is left to chance
-        self.slot = -1
+        self.slot: i64 = -1
 
 
 L = TypeVar("L", bound=Link)
 N = TypeVar("N", bound=Node)
 
 
-def _precedes(a: Node, b: Node) -> bool:
-    return a.key < b.key or (a.key == b.key and a.order < b.order)
-
-
 class Heap(Generic[N]):
+    """The keys and orders are kept beside the nodes, unboxed, so that a comparison touches no object."""
+
     def __init__(self) -> None:
-        self.nodes: list[N] = []  # never shrinks, because a short list would be reallocated at every other event
-        self.size = 0
+        self.nodes = vec[Node]()
+        self.keys = vec[float]()
+        self.orders = vec[i64]()
+        self.size: i64 = 0  # the vectors never shrink
         self.first_key = 0.0
 
     def members(self) -> list[N]:
-        return self.nodes[: self.size]
+        return [cast(N, self.nodes[slot]) for slot in range(self.size)]
 
     def first(self) -> N:
-        return self.nodes[0]
+        return cast(N, self.nodes[0])
 
     def due(self, key: float) -> bool:
         return self.size > 0 and self.first_key <= key
@@ -53,12 +56,14 @@ class Heap(Generic[N]):
     def push(self, node: N, key: float) -> None:
         node.key = key
         if self.size == len(self.nodes):
-            self.nodes.append(node)
+            self.nodes = append(self.nodes, node)
+            self.keys = append(self.keys, key)
+            self.orders = append(self.orders, node.order)
         self.size += 1
         self._settle(node, self.size - 1)
 
     def pop(self) -> N:
-        first = self.nodes[0]
+        first = self.first()
         self.remove(first)
         return first
 
@@ -68,31 +73,36 @@ class Heap(Generic[N]):
             self._settle(self.nodes[self.size], node.slot)
         node.slot = -1
 
-    def _settle(self, node: N, slot: int) -> None:
-        nodes = self.nodes
+    def _settle(self, node: Node, slot: i64) -> None:
+        keys = self.keys
+        orders = self.orders
+        key = node.key
+        order: i64 = node.order
         while slot > 0:
-            parent = nodes[(slot - 1) >> 1]
-            if not _precedes(node, parent):
+            above = (slot - 1) >> 1
+            if not _precedes(key, order, keys[above], orders[above]):
                 break
-            self._place(parent, slot)
-            slot = (slot - 1) >> 1
-        while slot + slot + 1 < self.size:
-            below = slot + slot + 1
-            child = nodes[below]
-            if below + 1 < self.size and _precedes(nodes[below + 1], child):
+            self._place(self.nodes[above], keys[above], orders[above], slot)
+            slot = above
+        while (below := slot + slot + 1) < self.size:
+            if below + 1 < self.size and _precedes(keys[below + 1], orders[below + 1], keys[below], orders[below]):
                 below += 1
-                child = nodes[below]
-            if not _precedes(child, node):
+            if not _precedes(keys[below], orders[below], key, order):
                 break
-            self._place(child, slot)
+            self._place(self.nodes[below], keys[below], orders[below], slot)
             slot = below
-        self._place(node, slot)
+        self._place(node, key, order, slot)
+        self.first_key = keys[0]
 
-    def _place(self, node: N, slot: int) -> None:
+    def _place(self, node: Node, key: float, order: i64, slot: i64) -> None:
         self.nodes[slot] = node
+        self.keys[slot] = key
+        self.orders[slot] = order
         node.slot = slot
-        if slot == 0:
-            self.first_key = node.key
+
+
+def _precedes(key: float, order: i64, other_key: float, other_order: i64) -> bool:
+    return key < other_key or (key == other_key and order < other_order)
 
 
 class Chain(Generic[L]):

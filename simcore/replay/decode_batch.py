@@ -2,6 +2,9 @@
 
 from typing import Final, final
 
+from librt.vecs import vec
+from mypy_extensions import i64
+
 from simcore.replay.containers import Heap
 from simcore.replay.kv_pool import KvPool
 from simcore.replay.records import Gaps
@@ -31,7 +34,8 @@ class DecodeBatch:
         self.tokens_to_go = 0  # within HORIZON
         self.distant = 0  # members whose end lies beyond it
         self.owed = 0
-        self.crossings = [0] * pool.block_size  # members that need a new block, by clock modulo block size
+        # How many members need a new block, by the clock modulo the block size.
+        self.crossings = vec[i64]([0] * pool.block_size)
         self.last_emit_ms = NEVER
         self.newcomers: list[Request] = []  # their next gap is their own, or is their first and must be noted
 
@@ -95,13 +99,14 @@ class DecodeBatch:
         self.advance(now, tokens)
 
     def advance(self, now: float, tokens: int) -> None:
-        block_size = self.pool.block_size
-        owed = self.size * (tokens // block_size)
-        phase = self.clock % block_size
-        for _ in range(tokens % block_size):
+        block_size: i64 = self.pool.block_size
+        crossings = self.crossings
+        owed: i64 = self.size * (tokens // block_size)
+        phase: i64 = self.clock % block_size
+        for _token in range(tokens % block_size):
             phase = phase + 1 if phase + 1 < block_size else 0
-            owed += self.crossings[phase]
-        self.owed += owed
+            owed += crossings[phase]
+        self.owed += int(owed)
         self.clock += tokens
         self.kv_tokens += tokens * self.size
         self.tokens_to_go -= tokens * (self.size - self.distant)

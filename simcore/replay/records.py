@@ -64,7 +64,7 @@ class Gaps:
         gap = first_ms
         rates = 0.0
         squares = 0.0
-        for _ in range(steps):
+        for _step in range(steps):
             rate = 1.0 / gap
             rates += rate
             squares += rate * rate

@@ -1,13 +1,16 @@
-"""Piecewise-linear tables, laid out so that a step's look-ups take a few list reads."""
+"""Piecewise-linear tables, laid out so that a step's look-ups take a few reads of unboxed numbers."""
 
 from typing import final
+
+from librt.vecs import vec
+from mypy_extensions import i64
 
 from simcore.replay.cost import UNBOUNDED
 
 
-def segment(knots: list[int], x: int) -> int:
+def segment(knots: vec[i64], x: i64) -> i64:
     """The first i with x <= knots[i + 1]. The last segment also takes all that lies beyond it."""
-    low = 0
+    low: i64 = 0
     high = len(knots) - 2
     while low < high:
         middle = (low + high) >> 1
@@ -23,9 +26,9 @@ class Curve:
     """`near` lists the values at 0, 1, 2 and so on, where nearly all steps fall and CUDA graphs make stairs."""
 
     def __init__(self, knots: list[int], values: list[float], near: list[float]) -> None:
-        self.knots = knots
-        self.values = values
-        self.near = near
+        self.knots = vec[i64](knots)
+        self.values = vec[float](values)
+        self.near = vec[float](near)
 
     def at(self, x: int) -> float:
         if x < len(self.near):
@@ -41,9 +44,9 @@ class Surface:
     """Bilinear in the batch size and the batch's mean context. `values` is by batch, then by context."""
 
     def __init__(self, batches: list[int], contexts: list[int], values: list[float]) -> None:
-        self.batches = batches
-        self.contexts = contexts
-        self.values = values
+        self.batches = vec[i64](batches)
+        self.contexts = vec[i64](contexts)
+        self.values = vec[float](values)
         # The cell of the last look-up, as a line in the KV tokens: consecutive steps nearly always share it.
         self.batch = 0
         self.first_tokens = 0

@@ -83,7 +83,8 @@ class Lane(Node):
         step_ms = self.step_ms
         growth = self.growth_ms
         # Adding step by step gives the very instants that single steps would, so ties with arrivals fall alike.
-        for _ in range(self.steps_left - 1):
+        # The counter has a name because mypyc would box `_`.
+        for _step in range(self.steps_left - 1):
             start += step_ms
             step_ms += growth
         self.last_start_ms = start

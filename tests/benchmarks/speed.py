@@ -19,13 +19,13 @@ SWEEPER = [sys.executable, "-m", "sweeper"]
 
 
 def warm_ms(path):
-    """The median of whole `simcore.predict` calls, from the raw mapping to the report."""
+    """The times of whole warm `simcore.predict` calls, from the raw mapping to the report."""
     config, times = read_yaml(path), []
-    for _ in range(8):
+    for _ in range(6):
         started = time.perf_counter()
         report = simcore.predict(config).to_dict()
         times.append(1000 * (time.perf_counter() - started))
-    return statistics.median(times[1:]), report
+    return times[1:], report
 
 
 def replays(theirs, folder):
@@ -33,13 +33,17 @@ def replays(theirs, folder):
     ratios = []
     for name in FILES:
         path = folder / f"{name}.yaml"
-        # AISimulate gets its faster run of two, so that it is warm.
-        runs = [aisimulate.run(theirs, "predict", path) for _ in range(2)]
+        runs, commands, times = [], [], []
+        # The two take turns, so that a slow spell of the machine hits both. AISimulate's faster run is its warm one.
+        for _ in range(2):
+            runs.append(aisimulate.run(theirs, "predict", path))
+            commands += [aisimulate.run(SWEEPER, "predict", path, "--no-track") for _ in range(2)]
+            more, report = warm_ms(path)
+            times += more
         their_s, their_ms = min(seconds for seconds, _ in runs), min(report["wall_time_ms"] for _, report in runs)
-        our_ms, report = warm_ms(path)
+        our_ms = statistics.median(times)
         for key in SAME_WORK:
             assert report[key] == runs[0][1][key], f"{name}: the two did different work, by {key}"
-        commands = [aisimulate.run(SWEEPER, "predict", path, "--no-track") for _ in range(3)]
         assert all(report for _, report in commands), f"{name}: sweeper predict failed"
         our_s = min(seconds for seconds, _ in commands)
         ratios.append(their_ms / our_ms)
@@ -86,7 +90,8 @@ def new_shapes():
             started = time.perf_counter()
             plan_engine(deployment.engine)
             times.append(1000 * (time.perf_counter() - started))
-    print(f"Cost tables for a new shape: median {statistics.median(times):.1f} ms, worst {max(times):.1f} ms")
+    print(f"Cost tables for a new shape: median {statistics.median(times):.1f} ms, worst {max(times[1:]):.1f} ms")
+    print(f"The process's first, which also loads the bundled figures: {times[0]:.1f} ms")
 
 
 def main():
