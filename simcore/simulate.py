@@ -17,9 +17,8 @@ from simcore.replay.cluster import replay
 from simcore.replay.records import Usage
 from simcore.replay.spec import ClusterSpec, PoolSpec
 from simcore.timing.plan import RolePlan
+from simcore.timing.roles import is_op_level
 from simcore.traffic import BuiltTraffic
-
-_OP_LEVEL = ("default", "op_level")
 
 
 def simulate(
@@ -136,7 +135,7 @@ def _idle_settings(deployment: Deployment) -> Iterator[str]:
         for key, default in (("prefill_schedule_interval", 1), ("prefill_decode_interval", 0)):
             if role != "aggregated" and getattr(worker.scheduler, key) != default:
                 yield f"`engine.workers.{role}.scheduler.{key}` has no effect: only aggregated workers mix the phases"
-        if not worker.scheduler.spread_bursts and (worker.timing.type, worker.timing.forward_model) != _OP_LEVEL:
+        if not worker.scheduler.spread_bursts and not is_op_level(engine, role):
             yield f"`engine.workers.{role}.scheduler.spread_bursts` has no effect: only `op_level` spreads bursts"
         if worker.scheduler.prefill_schedule_interval > 1 and worker.parallelism.attention_data == 1:
             yield f"`engine.workers.{role}.scheduler.prefill_schedule_interval` has no effect without `attention_data`"

@@ -81,6 +81,7 @@ def test_the_timeline_and_the_frame_describe_the_run():
     ("name", "pools", "settings"),
     [
         ("startup_seconds", [{**worker(), "startup_seconds": 5}], {}),
+        ("spread_bursts", [worker(spread_bursts=False)], {}),
         ("prefill_schedule_interval", [worker(prefill_schedule_interval=2)], {}),
         ("prefill_decode_interval", [worker(), worker(prefill_decode_interval=2)], {}),
         ("temperature", [worker()], {"router": {"temperature": 1}}),
